@@ -1,6 +1,7 @@
-"""A dataset inside a ``DataLoader`` that has gone through ``accelerator.prepare``. Accelerate is not imported.
+"""Keeps ``TorchDataset`` correct inside a ``DataLoader`` that has gone through ``accelerator.prepare``.
 
-Such a ``DataLoader`` shards its batches, counts epochs from 0, and fetches one batch ahead.
+Such a ``DataLoader`` shards its batches again, counts epochs from 0, and fetches one batch ahead. Each of those could
+lose rows or undo a loaded state. This module does not import Accelerate.
 """
 
 from __future__ import annotations
@@ -14,7 +15,10 @@ from zarrloader.loader.ranks import double_sharding_error, is_sharded_by_acceler
 
 
 class AccelerateGuard:
-    """Does nothing unless Accelerate is iterating a ``DataLoader`` around the source."""
+    """Checks and corrects what Accelerate does to a loader.
+
+    It does nothing unless Accelerate is iterating that loader.
+    """
 
     def __init__(self, source: BatchSource) -> None:
         self._source = source
@@ -37,7 +41,11 @@ class AccelerateGuard:
         self.takes_epoch(prepared.iteration)  # a wrapper may not have passed set_epoch on
 
     def takes_epoch(self, epoch: int) -> bool:
-        """Whether ``epoch`` is Accelerate's count. That must not undo a loaded state, so only a new count is heeded."""
+        """Handle a ``set_epoch`` that comes from Accelerate, and return whether this one did.
+
+        Accelerate counts from 0 even after a resume. Its count must not undo a loaded state, so it is followed only
+        when it changes.
+        """
         prepared = self._prepared()
         if prepared is None or epoch != prepared.iteration:
             return False

@@ -1,4 +1,4 @@
-"""Conversions of batches that several adapters share."""
+"""Helpers that several adapters share: walking nested batches, and turning dicts into the tuples that Keras takes."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from zarrloader.errors import UsageError
 from zarrloader.store.schema import VALID
 from zarrloader.text import suggest
 
-#: A field, several fields, or the model's own names for several.
+#: The type of `x` and `y`: one field, several fields, or a dict from the model's own names to fields.
 Keys = str | Sequence[str] | Mapping[str, str]
 
 
 def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
-    """Convert the arrays in whatever a transform returned."""
+    """Apply ``convert`` to every value in nested dicts, lists and tuples, since a transform may return any of those."""
     if isinstance(value, dict):
         return {key: map_leaves(convert, item) for key, item in value.items()}
     if type(value) in (tuple, list):
@@ -40,10 +40,10 @@ def has_one_length(spec: BatchSpec) -> bool:
 
 
 def with_more_padding(spec: BatchSpec) -> BatchSpec | None:
-    """Its batches differ from the spec's along just the axes that vary. None if all batches have one shape."""
+    """A spec whose batches are longer along exactly the axes that vary. None if all batches have one shape."""
     shaping = spec.shaping
     may_vary = spec.varies or spec.sample_transform is not None
-    if not may_vary or (has_one_length(spec) and spec.is_transformed):  # its function may count on that length
+    if not may_vary or (has_one_length(spec) and spec.is_transformed):  # a user's function may rely on that length
         return None
     return replace(spec, shaping=replace(shaping, spare=shaping.pad_multiple))
 
@@ -57,7 +57,7 @@ def is_text(values: Array) -> bool:
 
 
 def times_as_integers(values: Array) -> Array:
-    """No framework has dates or durations."""
+    """View dates and durations as int64, because no framework has types for them."""
     return values.view(np.int64) if values.dtype.kind in "mM" else values
 
 
@@ -89,18 +89,23 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
 
 
 def _with_statics_for_each_sample(batch: Batch, spec: BatchSpec) -> Batch:
-    """Every input of a Keras model has a batch axis."""
+    """Repeat each static variable for every sample, because every input of a Keras model needs a batch axis."""
     statics = {key: values for key, values in batch.items() if spec.is_static(key, values)}
     rows = next((np.shape(values)[0] for key, values in batch.items() if key not in statics), 1)
     return batch | {key: np.repeat(values[None], rows, axis=0) for key, values in statics.items()}
 
 
 def _sample_weights(valid: Array, targets: Any) -> Any:
-    """Keras lines weights up with a loss's last axes, so those of a target for each step need the same axes."""
+    """Weights of 0 for the rows of padding and 1 for the others.
+
+    Keras aligns weights with the last axes of a loss. So if a target has a value for each step of a sequence, the
+    weights get as many axes as the target.
+    """
     weights = valid.astype(np.float32)
 
     def has_steps(target: Any) -> bool:
-        # Small integers are several tags, and wider ones a class for each step.
+        # A 2-D target of one-byte integers is taken for several tags. Wider integers are taken for a class at each
+        # step.
         are_classes = isinstance(target, np.ndarray) and target.dtype.kind in "iu" and target.itemsize > 1
         return len(getattr(target, "shape", ())) > (1 if are_classes else 2)
 

@@ -1,6 +1,6 @@
-"""Which processes need different rows, as a JAX sharding or a Keras distribution says. Neither library is imported.
+"""Sets a loader's ranks from a JAX sharding or a Keras distribution. Neither library is imported here.
 
-Under model parallelism several processes hold the same rows, so they are one rank to the loader.
+Under model parallelism several processes need the same rows, so the loader treats them as one rank.
 """
 
 from __future__ import annotations
@@ -17,7 +17,10 @@ from zarrloader.text import plural
 
 
 def follow_sharding(source: BatchSource, sharding: Any) -> int | None:
-    """Give the loader the sharding's ranks. Returns their number, or None if it lies within this process."""
+    """Give the loader the sharding's ranks, and return their number.
+
+    Return None if the sharding spans only this process.
+    """
     if getattr(sharding, "is_fully_addressable", True):
         source.rank_choice.follow(None)
         return None
@@ -35,7 +38,7 @@ def follow_sharding(source: BatchSource, sharding: Any) -> int | None:
 
 
 def _shares_of_rows(sharding: Any) -> dict[int, tuple[int, ...]]:
-    """For each process, which slices of the batch axis its devices hold, by where they start."""
+    """For each process, the starts of the slices of the batch axis that its devices hold."""
     shape = (sharding.mesh.size,) * max(1, len(sharding.spec))  # which every sharding of this mesh divides
     starts: dict[int, set[int]] = {}
     for device, (rows, *_) in sharding.devices_indices_map(shape).items():
@@ -55,6 +58,7 @@ def _require_a_partition(shares: list[tuple[int, ...]]) -> None:
 
 
 def _follow(source: BatchSource, ranks: Ranks, own_process: int, processes: int) -> None:
+    """Give the loader these ranks, unless they contradict the ``rank`` and ``world_size`` that the user gave."""
     rank, world_size = source.rank_choice.asked
     # Where no two processes share rows, it does not matter which of them takes which.
     fitting_ranks = (None, ranks.rank, own_process) if ranks.world_size == processes else (None, ranks.rank)
@@ -83,7 +87,7 @@ def follow_distribution(source: BatchSource, spec: BatchSpec, distribution: Any)
     if distribution.num_processes == 1:
         source.rank_choice.follow(Ranks(0, 1))
     elif sys.modules["keras"].backend.backend() == "jax":
-        # Not its data_shard_id, which is wrong where the batch axis is not the mesh's first.
+        # The distribution's data_shard_id is not used, because it is wrong if the batch axis is not the mesh's first.
         if follow_sharding(source, distribution.get_data_layout((None,)).backend_layout):
             require_equal_parts(source, spec)
     else:
@@ -92,7 +96,10 @@ def follow_distribution(source: BatchSource, spec: BatchSpec, distribution: Any)
 
 
 def require_equal_parts(source: BatchSource, spec: BatchSpec) -> None:
-    """JAX takes for granted that the ranks' parts of an array have one shape. Every process finds the same here."""
+    """Refuse a pass in which the ranks' batches could differ in shape, since JAX assumes that they never do.
+
+    Every process comes to the same result here, so that none is left waiting for the others.
+    """
     world_size = source.rank_choice.resolve().world_size
     if world_size == 1:
         return

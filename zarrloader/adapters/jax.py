@@ -1,4 +1,4 @@
-"""JAX."""
+"""The adapter behind ``Loader.to_jax``, which puts batches on their devices ahead of the consumer."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from zarrloader.loader.ranks import Ranks
 
 
 def _narrowed(values: Array) -> Array:
-    """The values as JAX keeps them without x64."""
+    """The values in the type that JAX gives them unless x64 is enabled, such as float32 for float64."""
     dtype = values.dtype
     too_wide = 16 if dtype.kind == "c" else 8
     if dtype.itemsize != too_wide:
@@ -38,6 +38,7 @@ def _loses_values(wide: Array, narrow: Array) -> bool:
 
 
 def _global_shape(part: Array, parts: int) -> tuple[int, ...]:
+    """The shape of the array that ``parts`` ranks make together, if each has a batch like ``part``."""
     if part.ndim:
         return (len(part) * parts, *part.shape[1:])
     if parts > 1:
@@ -54,13 +55,13 @@ class JaxBatches(Adapter):
     def __init__(self, source: BatchSource, sharding: Any) -> None:
         self._source = source
         self._sharding = sharding
-        #: How many different batches make a global one. None where the sharding lies within this process.
+        #: How many ranks' batches make one global batch. It is None if the sharding spans only this process.
         self._parts = self._follow_ranks()
         if self._parts:
             require_equal_parts(source, source.spec)
         self._spec = replace(source.spec, finish=self._put)
         self._warned: set[str] = set()
-        #: The consumer's settings. They hold for its thread only, so the loader's threads must be given them.
+        #: The consumer's JAX settings. They are local to its thread, so the loader's threads must apply them again.
         self._x64 = False
         self._default_device: Any = None
 
@@ -71,7 +72,10 @@ class JaxBatches(Adapter):
         return parts
 
     def _put(self, batch: Batch) -> tuple[Any, list[str]]:
-        """Runs on a loader thread. Gives the batch, and words for each narrowing that changed values."""
+        """Put a batch on its devices, on a loader thread.
+
+        Also return a description of each narrowing that changed values.
+        """
         narrowed = []
 
         def put(path: Any, value: Any) -> Any:
@@ -91,7 +95,7 @@ class JaxBatches(Adapter):
             return jax.tree_util.tree_map_with_path(put, batch), narrowed
 
     def _place(self, value: Any, is_static: bool) -> Any:
-        """Every device gets the whole of a static array."""
+        """Put one array on the devices. A static variable has no batch axis, so every device gets all of it."""
         sharding = self._sharding
         if isinstance(sharding, jax.sharding.NamedSharding):  # labels have fewer axes than images
             axes = jax.sharding.PartitionSpec(*sharding.spec[: 0 if is_static else value.ndim])

@@ -1,4 +1,4 @@
-"""Keras 3, on any backend."""
+"""The adapter behind ``Loader.to_keras``, for Keras 3 on any backend."""
 
 from __future__ import annotations
 
@@ -65,7 +65,10 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
             return self._unlike(first, batch) if index == 1 and first is not None else batch
 
     def _unlike(self, first: Any, second: Any) -> Any:
-        """On TensorFlow, Keras fixes every axis on which the first two batches agree. More padding keeps them apart."""
+        """Pad the second batch that Keras peeks at, so that it differs from the first along every axis that can vary.
+
+        On TensorFlow, Keras takes the size of an axis to be fixed if those two batches agree on it.
+        """
         roomier = with_more_padding(self._spec)
         if roomier is None:
             return second
@@ -83,6 +86,8 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
 
 
 class _Callback(keras.callbacks.Callback):
+    """Tells the loader at which epoch ``fit`` starts, and how many batches have been trained on."""
+
     def __init__(self, source: BatchSource, passes: KerasPasses) -> None:
         super().__init__()
         self._source = source

@@ -1,8 +1,8 @@
-"""Works out, from the calls that Keras makes, where its passes begin. Keras itself is not imported.
+"""Works out from the calls that Keras makes where its passes begin. This module does not import Keras.
 
-Keras never says that it has dropped an iterator, as it does after peeking. But it counts the batches for each
-new iterator, and calls an epoch hook around it. Both together mean a new pass; the hooks alone, as with
-``steps_per_epoch``, mean that the pass goes on.
+Before training, Keras peeks at a batch or two to learn their shapes, and then drops its iterator without saying so. But
+it asks for the number of batches for each new iterator, and it calls an epoch hook around each. Both signals together
+mean a new pass. The hooks alone, as with ``steps_per_epoch``, mean that the pass goes on.
 """
 
 from __future__ import annotations
@@ -38,13 +38,17 @@ class _Signals:
 
 @dataclass
 class _OpenPass:
+    """The pass that Keras is fetching from, and how many batches it has left."""
+
     batches: Generator[Any, None, None]
     left: int
-    #: Where the pass began, for as long as it is taken for a peek.
+    #: While the pass is taken to be a peek, the position at which it began. Otherwise None.
     peeked_at: EpochPosition | None
 
 
 class KerasPasses:
+    """Gives Keras its next batch, and starts a new pass of the loader whenever Keras has started one."""
+
     def __init__(self, source: BatchSource, spec: BatchSpec) -> None:
         self._source = source
         self._spec = spec
@@ -56,7 +60,10 @@ class KerasPasses:
         self.training_is_confirmed = False
 
     def upcoming(self) -> EpochPosition:
-        """Where the next pass begins, once a finished epoch is stepped over: Keras cannot run an empty one."""
+        """Where the next pass begins.
+
+        An epoch without batches left is skipped, because Keras cannot run an empty one.
+        """
         epoch, start = self._position.upcoming
         if start and self._source.pass_length(start) == 0:
             self._position.jump(EpochPosition(epoch + 1, 0))
@@ -68,7 +75,8 @@ class KerasPasses:
 
     def count_batches(self) -> int:
         self._signals.made_iterator = True
-        # Keras keeps the first answer for every epoch, so only a starting pass learns that it is shorter.
+        # Keras keeps its first answer for every epoch. So the shorter length of a resumed pass is given only as that
+        # pass starts.
         if self._signals.last_hook is _Hook.EPOCH_BEGIN:
             return self._source.pass_length(self.upcoming().start)
         return self._source.pass_length()

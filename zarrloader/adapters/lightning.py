@@ -31,18 +31,18 @@ def _new_callback(package: str, fabric: str) -> Any:
 
 
 def _is_about_others(record: logging.LogRecord) -> bool:
-    """Lightning would announce the callback to everyone who makes a Trainer."""
+    """A log filter that drops Lightning's announcement of this callback, which every user of a Trainer would see."""
     return "ZarrloaderCallback" not in record.getMessage()
 
 
 @cache
 def _callback_class(package: str) -> type:
-    """Lightning is published under two names, each with a ``Callback`` class of its own."""
+    """Make the callback's class for one of Lightning's two package names, each of which has its own ``Callback``."""
     return type("ZarrloaderCallback", (_Hooks, import_module(package).Callback), {})
 
 
 def _ranks_of(trainer: Any) -> Ranks:
-    """The ranks that Lightning would give a sampler. Under tensor parallelism they are not the processes."""
+    """The ranks that Lightning would give a sampler. Under tensor parallelism there are fewer ranks than processes."""
     given = trainer.distributed_sampler_kwargs or {"rank": trainer.global_rank, "num_replicas": trainer.world_size}
     return Ranks(given["rank"], given["num_replicas"], "Lightning's strategy")
 
@@ -56,9 +56,11 @@ def _refuse_stacking(data: Any) -> None:
 
 
 class _Hooks:
+    """The callback's methods. They publish the Trainer's ranks, and pass each event of a fit on to ``LightningFit``."""
+
     def __init__(self, *packages: str) -> None:
         self._packages = packages
-        #: It outlasts ``fit``, because a checkpoint may be saved afterwards.
+        #: The latest fit. It is kept after `fit` returns, because a checkpoint may be saved afterwards.
         self._fit = LightningFit(None)
 
     def __reduce__(self) -> tuple[Any, ...]:

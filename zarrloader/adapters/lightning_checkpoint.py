@@ -1,4 +1,8 @@
-"""What a Lightning checkpoint says about the loaders, and about where Lightning will go on."""
+"""Reads and writes the parts of a Lightning checkpoint that concern our loaders.
+
+Those are the loaders' states, and Lightning's own counts of epochs and steps, which say where it will go on. Only this
+module knows the layout of a checkpoint.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,14 @@ from typing import Any, Literal, NamedTuple
 #: A checkpoint's key for the training loaders' states.
 _KEY = "zarrloader"
 
-#: Who can put a loader back inside an epoch. Under a user's wrapper, steps need not match the loader's batches.
+#: Who can resume a loader inside an epoch. If the user has wrapped it, Lightning's steps need not match its batches,
+#: and then only the wrapper can, or nobody.
 Resumer = Literal["callback", "wrapper", "nobody"]
 
 
 class SavedLoader(NamedTuple):
+    """One training loader's entry in a checkpoint."""
+
     state: dict[str, Any]
     resumer: Resumer = "callback"
 
@@ -24,7 +31,7 @@ class FitProgress(NamedTuple):
     steps: int = 0
     #: Whether only the epoch's validation and hooks are left.
     has_only_hooks_left: bool = False
-    #: Whether the loaders' states are from the epoch before.
+    #: Whether the saved states are from the epoch before `epoch`, so that the loaders must move on to the next.
     is_after_states: bool = False
 
     @property
@@ -33,6 +40,7 @@ class FitProgress(NamedTuple):
 
 
 def progress_in(checkpoint: dict[str, Any], has_max_steps: bool) -> FitProgress:
+    """Where Lightning will go on when it resumes from this checkpoint."""
     try:
         return _progress(checkpoint["loops"]["fit_loop"], has_max_steps)
     except KeyError:
@@ -42,7 +50,7 @@ def progress_in(checkpoint: dict[str, Any], has_max_steps: bool) -> FitProgress:
 
 
 def _progress(fit_loop: dict[str, Any], has_max_steps: bool) -> FitProgress:
-    """Lightning counts each epoch and each step as ready, then processed, and after its last hooks as completed."""
+    """Interpret Lightning's counters. It counts each epoch and step as ready, then processed, and last completed."""
     epochs, batch_progress = fit_loop["epoch_progress"]["current"], fit_loop["epoch_loop.batch_progress"]
     steps = batch_progress["current"]
     is_finished = batch_progress["is_last_batch"] and steps["ready"] == steps["processed"]
@@ -62,9 +70,10 @@ def steps_done(checkpoint: dict[str, Any]) -> int:
 
 
 def count_as_started(checkpoint: dict[str, Any], epoch: int) -> None:
-    """After a resume from an epoch's last step, Lightning trains the next epoch without counting its start.
+    """Correct the checkpoint's count of started epochs, so that it includes ``epoch``.
 
-    It would then take a checkpoint from inside an epoch for one from between two, and the other way round.
+    After a resume from an epoch's last step, Lightning trains the next epoch without counting its start. It would then
+    mistake a checkpoint from inside an epoch for one from between two, and the other way round.
     """
     epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]
     missed = max(0, epoch + 1 - epochs["current"]["started"])
@@ -74,7 +83,10 @@ def count_as_started(checkpoint: dict[str, Any], epoch: int) -> None:
 
 
 def reopen_epoch(checkpoint: dict[str, Any], max_epochs: int) -> None:
-    """With max_steps Lightning goes back into an epoch that has ended, and would count it twice against max_epochs."""
+    """Mark the last epoch as not ended, if Lightning is going to enter it again.
+
+    It does that when ``max_steps`` is set, and would then count the epoch twice against ``max_epochs``.
+    """
     fit_loop = checkpoint["loops"]["fit_loop"]
     epochs, steps = fit_loop["epoch_progress"], fit_loop["epoch_loop.batch_progress"]
     ended = epochs["current"]["processed"]
@@ -94,7 +106,7 @@ def put_saved(checkpoint: dict[str, Any], saved: list[SavedLoader]) -> None:
 
 
 def take_saved(checkpoint: dict[str, Any]) -> list[SavedLoader]:
-    """The loaders' states, which Lightning must then not load a second time."""
+    """Return the loaders' states, and remove them from where Lightning would load them a second time."""
     states = lightnings_states(checkpoint)
     if _KEY in checkpoint:
         saved = [SavedLoader(**each) for each in checkpoint[_KEY]]

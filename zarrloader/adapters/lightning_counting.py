@@ -1,4 +1,8 @@
-"""How many of a loader's batches Lightning has trained on, whatever lies between the two."""
+"""Counts how many of a loader's batches Lightning has trained on, so that a checkpoint neither repeats nor skips any.
+
+The loader has often handed over more than that, because Lightning, a ``DataLoader``'s workers or a user's wrapper may
+all fetch ahead.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,10 @@ def _holds_loader_state(state: Any) -> bool:
 
 
 class TrainedBatchCounter:
-    """One of our loaders in the training data, for one epoch. ``data`` is what Lightning iterates around it."""
+    """The count for one loader in one epoch.
+
+    ``data`` is what Lightning iterates: the loader, or something around it.
+    """
 
     def __init__(self, source: BatchSource, data: Any, has_length: bool) -> None:
         self.source = source
@@ -29,7 +36,8 @@ class TrainedBatchCounter:
         #: Lightning fetches one batch ahead from data without a length.
         self._ahead = 0 if has_length else 1
         self._batches_in_step = (data.batch_size or 1) if is_data_loader(data) and not self.is_wrapped else 1
-        #: A wrapper may split, drop or hold back batches. Inside a worker, that cannot be watched.
+        #: Whether Lightning's steps are known to match the loader's batches. A wrapper may split, drop or hold back
+        #: batches, and inside a worker that cannot be observed.
         self._matches_steps = not (self._has_workers and self.is_wrapped)
         self._origin = source.position.origin
         self._before_step = self._after_step = 0
@@ -40,7 +48,7 @@ class TrainedBatchCounter:
 
     @property
     def read_by_worker_at_once(self) -> int:
-        """The batches that a worker reads as soon as Lightning makes an iterator."""
+        """How many batches a ``DataLoader``'s worker reads as soon as Lightning makes an iterator."""
         return (self.data.prefetch_factor + self._ahead) * self._batches_in_step if self._has_workers else 0
 
     @property
@@ -52,6 +60,7 @@ class TrainedBatchCounter:
         return not is_known or (self.is_wrapped and has_state(self._dataset))
 
     def count_step(self) -> None:
+        """Count a step that is starting, and check that the loader has handed over as many batches as expected."""
         position = self.source.position
         if position.origin != self._origin:  # a CombinedLoader starts a short loader again within an epoch
             self._origin, self._after_step = position.origin, 0
@@ -64,7 +73,10 @@ class TrainedBatchCounter:
             position.confirm_trained(self._batches_in_step)  # for users who call state_dict themselves
 
     def saved(self, is_step_open: bool) -> SavedLoader:
-        """``is_step_open`` says that the last step has not ended, so a resumed run will want its batch again."""
+        """The loader's entry for a checkpoint.
+
+        With ``is_step_open``, the last step has not ended, so its batch comes again.
+        """
         resumes_itself = self.is_wrapped and self.has_users_state
         # A wrapper whose state lacks ours skips batches by itself, so the loader must not skip them too.
         if self._matches_steps and (not resumes_itself or _holds_loader_state(self.data.state_dict())):

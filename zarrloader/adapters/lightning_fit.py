@@ -1,7 +1,9 @@
-"""Keeps the training loaders of one ``Trainer.fit`` in step with Lightning, which is not imported.
+"""Keeps the training loaders of one ``Trainer.fit`` in step with Lightning. This module does not import Lightning.
 
-Lightning makes its first iterator before it calls a hook that could see the data, and a ``DataLoader``'s workers then
-read at once. But it asks for the length first. So a dataset tells the running fit whenever it is used.
+To place a loader is to move it to the position at which Lightning will train next. That has to happen before the loader
+is read. Lightning makes its first iterator before it calls any hook that could see the data, and a ``DataLoader``'s
+workers then read at once. But Lightning asks for the length first, so ``TorchDataset`` notifies the running fit
+whenever it is measured, pickled or iterated.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from zarrloader.errors import StateError, UsageError
 from zarrloader.loader.position import EpochPosition
 from zarrloader.text import plural
 
-#: By their callbacks. A hook may run a second Trainer, which is then the last.
+#: The fits that are running, by their callbacks. A hook may run a second Trainer, whose fit is then the last entry.
 running_fits: dict[object, LightningFit] = {}
 
 
@@ -30,7 +32,7 @@ def training_fit() -> LightningFit | None:
 
 
 class LightningFit:
-    """From where the fit began, its loaders go on by one epoch for each of Lightning's."""
+    """Places the loaders when a fit begins or resumes, moves them on with each epoch, and saves their states."""
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
@@ -41,7 +43,8 @@ class LightningFit:
         self._is_later_fit = False
         #: Whether Lightning made its iterator before it read the checkpoint, as some strategies let it.
         self._data_came_first = False
-        #: Whether it did so before it could give the data their states, as ``estimated_stepping_batches`` makes it.
+        #: Whether Lightning set up the data too early to give them their states, as `estimated_stepping_batches` makes
+        #: it do.
         self._misses_states = False
         #: The loaders that have been put in place, for the first epoch or a later one.
         self._placed: list[BatchSource] = []
@@ -115,18 +118,19 @@ class LightningFit:
         self._epochs_ended += 1
 
     def start_validation(self) -> None:
-        """With ``limit_val_batches`` every pass is cut short on purpose."""
+        """Do not warn of restarted validation loaders, since ``limit_val_batches`` cuts every pass short on purpose."""
         for source in sources_in(self.trainer.val_dataloaders) if self._counters else ():
             source.position.reset_restarts()
 
     # What a dataset reports and asks
 
     def place_new_loaders(self) -> None:
-        """A dataset is being measured or sent to a worker, perhaps as a part of training data that is new."""
+        """Place any training loader that has not been placed. A dataset calls this when it is measured or pickled."""
         if self._has_started or not self._data_came_first:
             self._place_all(again=False)
 
     def begin_pass(self, source: BatchSource, in_worker: bool) -> None:
+        """A dataset calls this when it is iterated, which is the last chance to place its loader."""
         if in_worker:  # this object is a copy, so the Trainer's process would not learn of a change
             if self._is_resumed and not self._has_started and self._data() and source not in self._placed:
                 raise _read_too_early()
@@ -142,7 +146,10 @@ class LightningFit:
         return self._has_started and source in self._placed
 
     def wants_no_batch(self, source: BatchSource) -> bool:
-        """With only an epoch's hooks left, Lightning would still train on any batch that it could get."""
+        """Whether the loader must yield nothing, because only the hooks of a resumed epoch are left to run.
+
+        Lightning would train on any batch that it could get, even then.
+        """
         # The position tells when that epoch is over, because a persistent worker has an old copy of this object.
         start = source.position.origin.start
         return self._progress.has_only_hooks_left and start > 0 and source.pass_length(start) == 0
@@ -154,6 +161,7 @@ class LightningFit:
         return flattened(self.trainer.train_dataloader)
 
     def _found(self) -> list[tuple[BatchSource, Any]]:
+        """Each of our loaders in the training data, with the iterable that Lightning sees around it."""
         found = [(source, data) for data in self._data() for source in sources_in(data)]
         return found or [(self._hidden, data) for data in self._data()[:1] if self._hidden is not None]
 
@@ -167,7 +175,7 @@ class LightningFit:
         for counter in self._counters:
             self._require_epoch_to_outlast_worker(counter)
 
-    # Putting them in place
+    # Placing the loaders
 
     def _place_all(self, again: bool) -> None:
         sources = [source for source, _ in self._found()]
@@ -204,7 +212,8 @@ class LightningFit:
         try:
             source.load_state_dict(state)
         except (StateError, UsageError):
-            # Between epochs a run may go on with other data. A mix has its own ways to change them.
+            # Between epochs, a run may go on with other data. A mix is the exception, since its state already allows
+            # for other sources and weights.
             if progress.is_inside_epoch or ("mix" in state and source.spec.with_sources):
                 raise
             self._place_by_count(source)
@@ -221,7 +230,7 @@ class LightningFit:
             _go_to_end(source, state["epoch"] - 1)
 
     def _place_by_count(self, source: BatchSource) -> None:
-        """There is no state for this loader, so Lightning's count is all that is known."""
+        """Place a loader that has no saved state, going only by Lightning's count of epochs and steps."""
         if _has_loaded_state(source):
             return
         self._keep_version(source)
@@ -233,7 +242,10 @@ class LightningFit:
             source.load_state_dict(source.state_dict(consumed=min(progress.steps, source.pass_length())))
 
     def _keep_version(self, source: BatchSource) -> None:
-        """On a later version of the manifest, a resumed run could train on its own test rows."""
+        """Move a new loader to the checkpoint's manifest version.
+
+        On a later one, the run could train on its own test rows.
+        """
         for saved in self._saved:
             state = from_fixed_keys(saved.state)
             with suppress(StateError, UsageError):
@@ -255,7 +267,10 @@ class LightningFit:
             )
 
     def _require_epoch_to_outlast_worker(self, counter: TrainedBatchCounter) -> None:
-        """The worker of an iterator that Lightning throws away runs on, so the loader cannot be put back safely."""
+        """Refuse an epoch so short that a worker reads all of it ahead, if Lightning is going to discard that iterator.
+
+        The discarded iterator's worker keeps running, so the loader could not be moved back safely.
+        """
         if counter.read_by_worker_at_once and (self._is_later_fit or self.trainer.reload_dataloaders_every_n_epochs):
             done = self._progress.steps if self._misses_states and self._progress.is_inside_epoch else 0
             if (left := counter.source.pass_length() - done) <= counter.read_by_worker_at_once:
@@ -266,6 +281,7 @@ class LightningFit:
                 )
 
     def _require_room_for_the_rest(self, counter: TrainedBatchCounter) -> None:
+        """Refuse a resume after which the epoch has more steps left than Lightning's own count allows for."""
         source, steps = counter.source, self._progress.steps
         is_whole_epoch = self.trainer.num_training_batches == source.pass_length()  # not with limit_train_batches
         if counter.is_wrapped or not (self._progress.is_inside_epoch and is_whole_epoch):

@@ -1,4 +1,4 @@
-"""What an adapter may use of a loader."""
+"""``BatchSource``, which is all that an adapter may use of a loader, and a base class for adapters."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ if TYPE_CHECKING:  # Lightning's callback imports this module in programs that h
 
 
 class BatchSource(Protocol):
+    """A loader as adapters see it. ``BatchStream`` implements this protocol."""
+
     #: The batches that the user asked for. An adapter derives its own from it, with a ``finish``.
     spec: BatchSpec
-    #: Passes move it by themselves. An adapter tells it only what a framework knows better.
+    #: Passes move the position by themselves. An adapter reports to it only what a framework knows better, such as the
+    #: batches that were trained on.
     position: LoaderPosition
     rank_choice: RankChoice
 
@@ -27,10 +30,10 @@ class BatchSource(Protocol):
         """The rows in every batch before the transform, or None if the last may differ."""
 
     def pass_length(self, start: int = 0) -> int:
-        """The batches in a pass that begins ``start`` rows into an epoch."""
+        """The number of batches in a pass that begins ``start`` samples into an epoch."""
 
     def iterate(self, spec: BatchSpec) -> Generator[Any, None, None]:
-        """A pass. The spec's ``finish`` runs on the loader's threads, ahead of the consumer."""
+        """Begin a pass. The spec's ``finish`` runs on the loader's threads, ahead of the consumer."""
 
     def example(self, spec: BatchSpec) -> Any:
         """One batch, read apart from any pass, to learn the types and shapes that a transform gives."""
@@ -51,7 +54,7 @@ class Adapter:
 
     @property
     def source(self) -> BatchSource:
-        """For the other adapters."""
+        """The loader behind this adapter, for trainers that find the adapter in their data."""
         return self._source
 
     def __len__(self) -> int:

@@ -1,8 +1,8 @@
-"""A loader's state under keys that do not depend on what it holds.
+"""Converts a loader's state to and from a form whose keys do not depend on the loader's options.
 
-``torch.distributed.checkpoint`` flattens a state, and loads just the keys that the new object's state has. It fails
-on a key that the file lacks, and passes over those that only the file has. So a key that is always there names the
-optional ones, and a loader that lacks one of them refuses the state.
+``torch.distributed.checkpoint`` flattens a state, and loads only the keys that the new object's own state has. It fails
+on a key that the file lacks, and silently skips a key that only the file has. So the optional keys are also named in a
+value that is always there, and a loader that lacks one of them refuses the state.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 from zarrloader.errors import StateError
 
 _NESTED_IN_MIX = ("sources", "categories", "plan")
-#: These change the order. A selection does too, but "order" tells that already.
+#: The optional keys that change the order. A selection changes it too, but the key "order" covers that already.
 _OPTIONS = ("weights", "group_by_length")
 #: A state of format 2 has at least one of these keys, and one of format 1 has none.
 _FORMAT_2_KEYS = frozenset({*_OPTIONS, "selection"})
@@ -24,8 +24,8 @@ def with_fixed_keys(state: dict[str, Any]) -> dict[str, Any]:
     options = [key for key in _OPTIONS if key in state]
     if "mix" in state:
         return state | {key: json.dumps(state.get(key)) for key in _NESTED_IN_MIX} | {"options": options}
-    # One more key in every state would make older files unreadable. A loader goes by "manifest_id", so it still
-    # reads a state whose "manifest" has more text at the end.
+    # The names go at the end of "manifest", because one more key in every state would make earlier checkpoints
+    # unreadable. A loader goes by "manifest_id", so the extra text does not mislead it.
     state = state | {"manifest": _SEPARATOR.join([state["manifest"], *options])}
     if state.pop("defaults", None):  # the older formats say the same without a key
         state["format"] = 1 if _FORMAT_2_KEYS.isdisjoint(state) else 2

@@ -1,4 +1,4 @@
-"""tf.data."""
+"""The adapter behind ``Loader.to_tf``, which wraps a loader in a ``tf.data.Dataset``."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from zarrloader.loader.ranks import from_tf_config
 
 
 def _ragged_tensor(samples: list[Any], rank: int, tail: tuple[int, ...]) -> Any:
-    """The first ``rank`` axes of the samples vary."""
+    """Join samples whose first ``rank`` axes vary in size, and whose other axes have the shape ``tail``."""
     shapes = np.array([sample.shape for sample in samples], np.int64).reshape(len(samples), -1 if samples else rank)
     lengths = [np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) for axis in range(rank)]
     values = np.concatenate([sample.reshape(-1, *tail) for sample in samples] or [np.zeros((0, *tail))])
@@ -38,7 +38,7 @@ def _ragged_tensor(samples: list[Any], rank: int, tail: tuple[int, ...]) -> Any:
 
 
 def _with_ragged_tensors(batch: Any, spec: BatchSpec) -> Any:
-    """An element has a fixed structure, which a list of each row's array does not."""
+    """Turn the lists of ``ragged="list"`` into ragged tensors, since a dataset's elements need a fixed structure."""
     if spec.shaping.ragged != "list" or not isinstance(batch, dict):
         return batch
     shapes = {form.name: form.shape for form in spec.forms}
@@ -53,6 +53,7 @@ def _with_ragged_tensors(batch: Any, spec: BatchSpec) -> Any:
 
 
 def _leaf(value: Any) -> Any:
+    """Convert one value of a batch into something that TensorFlow accepts."""
     if isinstance(value, tf.RaggedTensor):
         return value
     if is_sparse(value):
@@ -67,7 +68,10 @@ def _leaf(value: Any) -> Any:
 
 
 def _tensor_spec(batch_size: int | None, value: Any, longer: Any) -> Any:
-    """``longer`` is the same with more padding, which shows the axes that vary."""
+    """The type and shape of one value.
+
+    ``longer`` is the same value with more padding, which shows the axes that vary.
+    """
     if isinstance(value, tf.RaggedTensor):
         return tf.RaggedTensorSpec((batch_size, *value.shape[1:]), value.dtype, value.ragged_rank)
     shape = (batch_size, *common_shape([tuple(value.shape[1:]), tuple(longer.shape[1:])])) if len(value.shape) else ()
@@ -92,7 +96,11 @@ def _elements(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
 
 
 def _follow_frameworks(source: BatchSource, spec: BatchSpec) -> None:
-    """Keras shows its distribution only to the thread that set it, so tf.data's threads cannot look again later."""
+    """Set the loader's ranks from ``TF_CONFIG`` or from Keras's distribution.
+
+    That has to happen now. Keras shows its distribution only to the thread that set it, so the threads of tf.data
+    cannot look it up later.
+    """
     if workers := from_tf_config():
         source.rank_choice.follow(workers)
     keras: Any = sys.modules.get("keras")
@@ -112,11 +120,11 @@ def _follow_frameworks(source: BatchSource, spec: BatchSpec) -> None:
 
 
 class _PassGenerator:
-    """The generator behind ``repeat().take(steps)``: each call is one pass.
+    """The generator function behind ``repeat().take(steps)``. Each call is one pass of the loader.
 
-    A resumed pass is shorter than the cardinality, which ``assert_cardinality`` would refuse. ``take`` gives
-    the same cardinality, and ends early when the short pass is followed by an empty round. Without
-    ``steps``, the dataset has no cardinality, and is just this generator.
+    The dataset needs a known length, but a resumed pass is shorter, which ``assert_cardinality`` would refuse.
+    ``repeat().take(steps)`` reports the same length, and ends early if a call yields nothing. So after a short pass,
+    the next call is empty. If ``steps`` is None, the dataset has no length and is just this generator.
     """
 
     def __init__(self, source: BatchSource, spec: BatchSpec, steps: int | None) -> None:
@@ -144,6 +152,7 @@ class _PassGenerator:
 
 
 def _signature(source: BatchSource, spec: BatchSpec) -> Any:
+    """The ``output_signature`` of the dataset, found from example batches."""
     is_flat = spec.varies and spec.shaping.ragged == "flat"
     batch_size = None if spec.is_transformed or is_flat else source.fixed_batch_size
     example, roomier = source.example(spec), with_more_padding(spec)

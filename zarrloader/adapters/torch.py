@@ -1,4 +1,4 @@
-"""PyTorch."""
+"""The adapter behind ``Loader.to_torch``. ``torch_devices.py`` does the conversion to tensors."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from zarrloader.loader.position import LoaderPosition
 
 
 def _is_idle_worker() -> bool:
+    """Whether this is a ``DataLoader``'s worker other than the first, which alone yields batches."""
     info = get_worker_info()
     return info is not None and info.id > 0
 
@@ -28,7 +29,7 @@ def _move_to_shared_memory(position: LoaderPosition) -> None:
 
 
 def _share_with_workers(position: LoaderPosition) -> None:
-    """The epoch must reach persistent workers, and come back from short-lived ones."""
+    """Keep the position in shared memory, so that a ``DataLoader``'s workers and their parent agree on the epoch."""
     memory = position.memory
     if not (isinstance(memory, torch.Tensor) and memory.is_shared()):
         _move_to_shared_memory(position)

@@ -1,4 +1,4 @@
-"""How a loader's batches become tensors on each kind of device."""
+"""Turns a loader's batches into tensors on the CPU, on a CUDA device or on any other device, for ``TorchDataset``."""
 
 from __future__ import annotations
 
@@ -72,6 +72,8 @@ def _map_tensors(move: Any, batch: Any) -> Any:
 
 
 def _assembled(batch: Any, dense: bool) -> Any:
+    """Build a dense or a sparse tensor from each ``_CsrParts`` in a batch."""
+
     def assemble(value: Any) -> Any:
         if not isinstance(value, _CsrParts):
             return value
@@ -81,7 +83,10 @@ def _assembled(batch: Any, dense: bool) -> Any:
 
 
 class DeviceTransfer:
-    """A way to one device. This one leaves batches on the CPU."""
+    """Brings a loader's batches to one device.
+
+    This base class is for the CPU, where tensors share the batch's memory.
+    """
 
     def __init__(self, source: BatchSource, device: Any) -> None:
         self.device = device
@@ -104,12 +109,15 @@ class DeviceTransfer:
                 yield self._receive(batch)
 
     def _receive(self, batch: Any) -> Any:
-        """Runs on the consumer's thread."""
+        """Finish a batch on the consumer's thread."""
         return _assembled(batch, dense=False)
 
 
 class _ConsumerThreadTransfer(DeviceTransfer):
-    """To any device but CUDA's. The consumer's thread copies, because MPS crashes when two threads use it."""
+    """For devices other than the CPU and CUDA.
+
+    The consumer's thread copies, because MPS crashes if two threads use it.
+    """
 
     def _receive(self, batch: Any) -> Any:
         return _assembled(_map_tensors(self._copy, batch), dense=False)
@@ -124,13 +132,13 @@ class _ConsumerThreadTransfer(DeviceTransfer):
 
 
 def _pinned(device: Any, size: int) -> Array:
-    """Memory that the device copies from by itself."""
+    """Allocate page-locked memory, from which the GPU can copy without the CPU's help."""
     with torch.cuda.device(device):  # or this thread would start a context on the first GPU
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
 
 def _can_cross_as_csr(source: BatchSource) -> bool:
-    """Whether sparse fields that are made dense on the device are what the CPU would get."""
+    """Whether sparse fields can be sent as CSR and made dense on the GPU, with the same result as on the CPU."""
     spec = source.spec
     if spec.sparse or spec.is_transformed or not any(field.layout == "sparse" for field in spec.fields):
         return False
@@ -140,13 +148,13 @@ def _can_cross_as_csr(source: BatchSource) -> bool:
         as_csr = source.example(replace(spec, sparse=True))
     except UsageError:  # another option needs them dense
         return False
-    # SciPy widens float16, for one.
+    # Compare example batches, because SciPy changes some types, such as float16.
     pairs = zip(leaves(as_csr), leaves(source.example(spec)))
     return all((csr.dtype, csr.shape) == (dense.dtype, dense.shape) for csr, dense in pairs if is_sparse(csr))
 
 
 def _send(device: Any, stream: Any, batch: Batch) -> Any:
-    """Runs on a loader thread."""
+    """Copy a batch to the GPU, on a loader thread, and wait until the copy is complete."""
 
     def copy(tensor: Any) -> Any:
         if not tensor.is_cpu:
@@ -164,7 +172,7 @@ def _send(device: Any, stream: Any, batch: Batch) -> Any:
 
 
 class _CudaTransfer(DeviceTransfer):
-    """The loader's threads copy from pinned memory, on a stream of their own."""
+    """For CUDA. The loader's threads copy batches from pinned memory, on a CUDA stream of their own."""
 
     def __init__(self, source: BatchSource, device: Any) -> None:
         super().__init__(source, device)
@@ -179,7 +187,7 @@ class _CudaTransfer(DeviceTransfer):
         return _assembled(_map_tensors(self._keep, batch), dense=self._expands)
 
     def _keep(self, tensor: Any) -> Any:
-        # Or its memory would be reused while the consumer's stream still reads it.
+        # Without this, PyTorch could reuse the tensor's memory while the consumer's stream still reads it.
         tensor.record_stream(torch.cuda.current_stream(self.device))
         return tensor
 

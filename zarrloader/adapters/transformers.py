@@ -1,4 +1,4 @@
-"""Hugging Face's ``Trainer``."""
+"""A subclass of Hugging Face's ``Trainer`` that lets a loader do the batching, the sharding and the resuming."""
 
 from __future__ import annotations
 
@@ -111,6 +111,8 @@ class Trainer(transformers.Trainer):
 
 
 class _Batches:
+    """What the Trainer gets in place of a ``DataLoader``: a loader's batches, as the arguments of the model."""
+
     def __init__(self, data: Any, source: BatchSource, model_inputs: Callable[[Any], dict[str, Any]]) -> None:
         self._data = data
         self._source = source
@@ -121,9 +123,10 @@ class _Batches:
 
 
 class _TrainingBatches(_Batches):
-    """Pass after pass, of which the Trainer takes as many batches as it counts to an epoch.
+    """The loader's passes joined end to end. Each iteration yields as many batches as the Trainer counts to an epoch.
 
-    So no row is repeated or lost where a resume with another global batch has put the two counts apart.
+    After a resume with another global batch size, the Trainer's epochs and the loader's no longer end together. Joining
+    the passes means that no row is repeated or lost even then.
     """
 
     def __init__(self, data: Any, source: BatchSource, model_inputs: Callable[[Any], dict[str, Any]]) -> None:
@@ -140,7 +143,7 @@ class _TrainingBatches(_Batches):
             self._source.load_state_dict(state)
 
     def go_on_after(self, batches: int) -> None:
-        """For a checkpoint that was saved by another Trainer, the Trainer's count is all there is."""
+        """Skip ``batches`` batches, if the checkpoint came from a plain Trainer and so has no state of ours."""
         if not self._has_state:
             self._source.load_state_dict(self._source.state_dict(consumed=batches))
 
@@ -195,8 +198,9 @@ class _EvaluationBatches(_Batches, DataLoaderStateMixin):
         # With world_size=1, every process has all the rows already.
         self._is_shared = accelerator.num_processes > 1 and source.rank_choice.resolve().world_size > 1
         self._own_rows = 0
-        #: Of all ranks, so far.
+        #: The rows that all ranks together have evaluated so far.
         self.rows = 0
+        #: Whether the next call of `gather` is for the loss.
         self.loss_is_next = False
 
     def __iter__(self) -> Iterator[Any]:
@@ -223,6 +227,7 @@ class _EvaluationBatches(_Batches, DataLoaderStateMixin):
         return self._accelerator.gather(torch.tensor([number], device=self._accelerator.device)).tolist()
 
     def gather(self, values: Any) -> Any:
+        """Collect the results of all ranks. It replaces the Trainer's function, which assumes batches of equal size."""
         if self.loss_is_next:
             # The Trainer has repeated the batch's mean by its own batch size, which would misweigh a short batch.
             self.loss_is_next = False

@@ -16,6 +16,8 @@ _LENGTH = "_length"
 
 
 class ModelInputs:
+    """Drops the keys that the model does not take, and runs the Trainer's collator if it has anything left to do."""
+
     def __init__(self, trainer: Any, spec: BatchSpec) -> None:
         self._spec = spec
         self._collator = trainer.data_collator
@@ -39,7 +41,10 @@ class ModelInputs:
         return self._with_labels(inputs)
 
     def _needs_collator(self, inputs: dict[str, Any]) -> bool:
-        """The batch is stacked already, so the collators that only stack and pad often have nothing to do."""
+        """Whether the collator must run.
+
+        The batch is stacked already, so one that only stacks and pads often need not.
+        """
         if type(self._collator) is transformers.DataCollatorWithPadding:
             is_padded_by_user = self._spec.is_transformed and "attention_mask" in inputs
             return self._collator.tokenizer.model_input_names[0] in inputs and not is_padded_by_user

@@ -26,7 +26,10 @@ def flattened(data: Any) -> list[Any]:
 
 
 def source_of(data: Any) -> BatchSource | None:
-    """What is behind a loader or its dataset, or behind a ``DataLoader`` directly around one. None for other data."""
+    """The loader behind ``data``, if that is a loader, its adapter, or a ``DataLoader`` directly around one.
+
+    Else None.
+    """
     dataset = data.dataset if is_data_loader(data) else data
     if isinstance(dataset, Adapter):
         return dataset.source
@@ -54,7 +57,10 @@ def _parts(data: Any) -> Any:
 
 
 def stacks_batches(data: Any) -> bool:
-    """Whether a ``DataLoader`` takes our batches for samples. A user's own ``collate_fn`` may know better."""
+    """Whether a ``DataLoader`` would treat our batches as samples and stack them.
+
+    A user's own ``collate_fn`` is trusted.
+    """
     if not is_data_loader(data) or data.batch_size is None or source_of(data) is None:
         return False
     return str(getattr(data.collate_fn, "__module__", "")).partition(".")[0] in ("torch", "transformers")

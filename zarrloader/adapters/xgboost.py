@@ -1,4 +1,7 @@
-"""XGBoost, which reads its data several times and needs the same batches each time."""
+"""The adapter behind ``Loader.to_xgboost``.
+
+XGBoost reads its data several times, and needs the same batches each time.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ class XGBoostBatches(xgboost.DataIter):
         feature_names: Mapping[str, Sequence[str]],
         cache_prefix: str | None,
     ) -> None:
-        """``source`` is this object's own. ``feature_names`` are by field."""
+        """``source`` must be a stream that nobody else uses. ``feature_names`` has the column names of each field."""
         self._source, self._epoch = source, source.position.upcoming.epoch
         self._inputs = _names(source.spec.fields[0].name if x is None else x)
         self._targets = [] if y is None else _names(y)
@@ -72,6 +75,7 @@ class XGBoostBatches(xgboost.DataIter):
         return True
 
     def _read(self) -> Generator[dict[str, Any], None, None]:
+        """Yield one reading of the epoch. Raise at its end if the values differed from those of the first reading."""
         source, digest = self._source, xxh3_64()
         if xgboost.collective.is_distributed():
             source.rank_choice.follow(
@@ -112,7 +116,7 @@ class XGBoostBatches(xgboost.DataIter):
         return given
 
     def _as_matrix(self, name: str, values: Any) -> Any:
-        """In float32, which XGBoost works in, and with NaN for a missing category."""
+        """One field as a 2-D float32 matrix, which is what XGBoost works in. A missing category becomes NaN."""
         values = values if is_sparse(values) else np.asarray(values)
         if values.dtype.kind not in "biuf":
             raise _unfit(name)
@@ -122,10 +126,11 @@ class XGBoostBatches(xgboost.DataIter):
         return np.where(matrix < 0, np.float32("nan"), matrix) if self._has_codes(name, values) else matrix
 
     def _has_codes(self, name: str, values: Any) -> bool:
-        """A transform may have made something else of them."""
+        """Whether a key still holds category codes. A transform may have turned them into something else."""
         return name in self._categorical and not is_sparse(values) and np.ndim(values) == 1
 
     def _descriptions(self, batch: Batch, columns: Mapping[str, Any]) -> dict[str, list[str]]:
+        """The ``feature_names`` and ``feature_types`` of the input columns, as far as there are any to give."""
         names: list[str] = []
         types: list[str] = []
         has_names = len(self._inputs) > 1
@@ -160,7 +165,7 @@ def _side_by_side(matrices: Sequence[Any]) -> Any:
 
 
 def _with_zeros(dense: Array) -> Any:
-    """XGBoost takes an absent entry for missing, so the zeros of a dense field are stored."""
+    """A dense matrix as CSR with its zeros stored, because XGBoost takes an absent entry for a missing value."""
     rows, width = dense.shape
     return scipy.sparse.csr_array(
         (dense.ravel(), np.tile(np.arange(width), rows), np.arange(rows + 1) * width), dense.shape

@@ -1,4 +1,4 @@
-"""Rows that have been read, to the batches that the caller sees."""
+"""Cuts rows that have been read into batches, and runs all the steps that finish them. The ``Prefetcher`` calls it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ from zarrloader.timings import Timings
 
 
 class Collator:
-    """Cuts the rows of a group, which is some consecutive batches, into those batches."""
+    """Gathers samples, makes sparse rows dense, calls the ``BatchMaker``, and applies an adapter's conversion.
+
+    It makes a group of consecutive batches at a time, because handing work from one thread to another costs more than
+    making a small batch.
+    """
 
     def __init__(
         self,
@@ -34,25 +38,30 @@ class Collator:
         groups_ahead: int,
         processes: BatchProcesses | None = None,
     ) -> None:
-        """There is no ``gatherer`` for a mix, whose reader has gathered the samples of each store already."""
+        """``gatherer`` is None for a mix, whose reader has gathered the samples of each store already."""
         self._spec = spec = maker.spec
         self._make = maker if processes is None else partial(processes.make, maker)
         self._timings = timings
         self._gather = slice_samples if gatherer is None or gatherer.only_cuts else gatherer
         sparse = [field for field in spec.fields if field.layout == "sparse"]
+        #: The memory for each sparse field that is made dense.
         self._expanded = {}
         for field in [] if spec.sparse else sparse:
             group_bytes = group_rows * sample_bytes(field.shape, field.dtype)
             self._expanded[field.name] = MemoryPool(group_bytes, groups_ahead * group_bytes, spec.allocate)
         is_quick = spec.finish is None or spec.finish_is_quick
-        #: Whether batches are mere views, which are quicker to make than to hand over from another thread.
+        #: Whether batches are just views of the rows. The consumer then makes them itself, which is quicker than a
+        #: hand-over.
         self.only_cuts = maker.only_cuts and self._gather is slice_samples and is_quick and not sparse
 
     def collate(self, parts: list[SampleRange], sizes: list[int]) -> list[Any]:
-        """``parts`` has the group's rows in each piece that it touches, and ``sizes`` each batch's count."""
+        """Make a group's batches.
+
+        ``parts`` has its samples, in one range for each piece, and ``sizes`` each batch's size.
+        """
         if len(parts) <= 1 or len(sizes) == 1:
             return self._batches(self._samples(parts), sizes)
-        # Joining copies, so it is left to the one batch that lies across an edge.
+        # Joining pieces copies their rows, so do it only for the one batch that lies across the edge between two.
         _, start, stop = parts[0]
         whole = min(bisect_right(list(accumulate(sizes)), stop - start), len(sizes) - 1)
         count = max(1, whole)
@@ -71,7 +80,7 @@ class Collator:
         return group
 
     def _no_samples(self) -> RowsByKey:
-        """A rank may have no row left for the last step."""
+        """Empty rows for every key, since a rank may have no sample left for the last step."""
         numbers = Dense(np.zeros(0, np.int64))
         nothing = {field.name: layout_of(field).empty() for field in self._spec.fields}
         nothing |= {form.name: Text(np.empty(0, object)) for form in self._spec.forms if form.rows_in_sample}
@@ -95,7 +104,7 @@ class Collator:
 
 
 def _divided(parts: list[SampleRange], rows: int) -> tuple[list[SampleRange], list[SampleRange]]:
-    """The parts of the first ``rows`` rows, and those of the rest."""
+    """Divide ranges of samples into those of the first ``rows`` samples, and those of the rest."""
     first, rest = [], []
     for content, start, stop in parts:
         edge = min(stop, start + rows)

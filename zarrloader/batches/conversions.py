@@ -1,4 +1,4 @@
-"""A loader's ``features``, ``dtype`` and ``categories``, checked against the store."""
+"""Checks a loader's options ``features``, ``dtype`` and ``categories`` against the store, and groups them by field."""
 
 from __future__ import annotations
 
@@ -44,6 +44,7 @@ def checked_categories(categories: Any, fields: Sequence[Field]) -> dict[str, tu
 
 
 def _named(option: Any, title: str, fields: Sequence[Field]) -> list[tuple[Field, Any]]:
+    """Check that an option is a dict by field name, and pair each field with its entry."""
     if option is None:
         return []
     if not isinstance(option, Mapping):
@@ -57,7 +58,11 @@ def _named(option: Any, title: str, fields: Sequence[Field]) -> list[tuple[Field
 
 
 def _features(store: Store, field: Field, wanted: Any) -> Any:
-    """As it was asked for, since a state may lead to a version of the field whose labels lie elsewhere."""
+    """Check one field's entry in ``features``, and return a copy of it.
+
+    The entry is kept as the user wrote it, because a loaded state may lead to a version of the field whose labels lie
+    at other positions.
+    """
     select(store, field, wanted)
     return deepcopy(dict(wanted) if isinstance(wanted, Mapping) else wanted)
 

@@ -1,4 +1,8 @@
-"""What ``features`` chooses along the axes of a field."""
+"""The option ``features``, which chooses entries along the axes of a field by label, position, slice or mask.
+
+``select`` turns a field's entry in ``features`` into a ``FeatureSelection``. The loader and ``Repository.stats`` both
+cut rows with that, so they agree on every axis and label.
+"""
 
 from __future__ import annotations
 
@@ -25,19 +29,19 @@ from zarrloader.text import format_shape, listing, suggest
 class SelectedAxis:
     """One axis of a sample, after ``features`` has chosen along it."""
 
-    #: Among the stored axes of a sample.
+    #: The index of this axis among the stored axes of a sample.
     number: int
     name: str | None
-    #: None where it differs from sample to sample.
+    #: The size after choosing, or None if it differs from sample to sample.
     size: int | None
     labels: Array | None = None
-    #: The stored positions, or None if nothing was chosen.
+    #: The chosen positions along the stored axis, or None if the whole axis is taken.
     chosen: tuple[int, ...] | None = None
-    #: A single label removes its axis, as in xarray's ``sel``.
+    #: Whether the axis is gone from batches. Choosing a single label removes its axis, as in xarray's `sel`.
     is_dropped: bool = False
-    #: ``slice(None)`` says that the axis is wanted whatever its labels are.
+    #: Whether the user gave `slice(None)`, which lets the sources of a mix have different labels along this axis.
     takes_any_labels: bool = False
-    #: Whether each sample is a patch that begins at a place of its own along it.
+    #: Whether patches are cut along this axis, so that each sample begins at a different place on it.
     is_patched: bool = False
 
     @property
@@ -49,6 +53,7 @@ class SelectedAxis:
         return np.arange(self.size or 0) if self.chosen is None else np.array(self.chosen)
 
     def narrowed(self, places: Sequence[int]) -> SelectedAxis:
+        """The axis with only the entries at these indices, which count among the entries that it has now."""
         labels = None if self.labels is None else self.labels[list(places)]
         return replace(self, size=len(places), labels=labels, chosen=tuple(self.positions[list(places)].tolist()))
 
@@ -67,10 +72,12 @@ class FeatureSelection:
 
     @property
     def given_field(self) -> Field:
+        """The field with the shape and axes that a row has in a batch."""
         shape, names = tuple(axis.size for axis in self.given), tuple(axis.name for axis in self.given)
         return replace(self.field, shape=shape, axes=names, layout=self.field.layout if shape else "dense")
 
     def in_patches(self, cut: PatchCut) -> FeatureSelection:
+        """The same selection for patches of the field. An axis along which patches move loses its labels."""
         axes = list(self.axes or (SelectedAxis(number, name, None) for number, name in enumerate(cut.field.axes)))
         for number, (axis, size) in enumerate(zip(axes, cut.field.shape)):
             if number in cut.moving and axis.chosen:
@@ -85,7 +92,7 @@ class FeatureSelection:
         return FeatureSelection(cut.field, tuple(axes))
 
     def of(self, rows: Rows, keeps_indices_sorted: bool = False) -> Rows:
-        """The chosen values of stored rows."""
+        """Apply the selection to rows as they are stored."""
         if not self._takes:
             return rows
         if isinstance(rows, Csr):
@@ -109,14 +116,17 @@ class FeatureSelection:
 
     @cached_property
     def _sparse_tables(self) -> tuple[Array, Array, bool]:
-        """For each stored column, whether it is chosen and its new number. And whether their order changes."""
+        """For each stored column, whether it is chosen and its new number.
+
+        Then whether the columns change their order.
+        """
         ((_, numbers),), (width,) = self._takes, self.field.shape
         new_numbers = np.zeros(width, np.int32)
         new_numbers[numbers] = np.arange(len(numbers))
         return np.isin(np.arange(width), numbers), new_numbers, bool((np.diff(numbers) < 0).any())
 
     def _of_sparse(self, rows: Csr, keeps_indices_sorted: bool) -> Csr:
-        """Sparse rows are never expanded for it."""
+        """Choose columns of sparse rows without making the rows dense."""
         marks, new_numbers, is_reordered = self._sparse_tables
         places = kernel.marked_places(rows.indices, marks)
         indices, width = new_numbers.take(rows.indices.take(places)), self.axes[0].size or 0
@@ -125,6 +135,8 @@ class FeatureSelection:
 
 
 def select_all(store: Store, field: Field) -> FeatureSelection:
+    """The selection that takes every entry of a field, with the labels of its axes."""
+
     def labels(number: int) -> Array | None:
         if field.name in store.fields:
             return None if field.shape[number] is None else store.axis_labels(field, number)
@@ -138,7 +150,7 @@ def select_all(store: Store, field: Field) -> FeatureSelection:
 
 
 def select(store: Store, field: Field, wanted: Any) -> FeatureSelection:
-    """``wanted`` is this field's entry in ``features``: a dict by axis, or the columns of a 2-D field."""
+    """Resolve ``wanted``, this field's entry in ``features``: a dict by axis, or the columns of a 2-D field."""
     if field.layout == "ragged" and field.kind not in ("number", "time"):
         raise UsageError(
             f"features is for arrays, and {field.name} holds {field_type(field)}. Choose from it in a transform."
@@ -173,7 +185,10 @@ def labels_in_words(labels: Array) -> str:
 
 
 def places_among(known: Array, wanted: Array) -> Array:
-    """Where each wanted label is, or -1. A grid is the same whether it was saved as float32 or as float64."""
+    """The index in ``known`` of each wanted label, or -1.
+
+    Labels match whether they were saved as float32 or float64.
+    """
     if known.dtype.kind == wanted.dtype.kind == "f":
         narrower = min(known.dtype, wanted.dtype, key=lambda dtype: dtype.itemsize)
         known, wanted = known.astype(narrower), wanted.astype(narrower)
@@ -187,6 +202,7 @@ def places_among(known: Array, wanted: Array) -> Array:
 
 
 def _along(title: str, axis: SelectedAxis, wanted: Any) -> SelectedAxis:
+    """Resolve the entry for one axis in a dict of features. ``title`` names the axis in errors."""
     if isinstance(wanted, slice) and all(part is None for part in (wanted.start, wanted.stop, wanted.step)):
         return replace(axis, takes_any_labels=True)
     if axis.size is None:
@@ -218,7 +234,7 @@ def _along(title: str, axis: SelectedAxis, wanted: Any) -> SelectedAxis:
 
 
 def _columns(name: str, axis: SelectedAxis, wanted: Any) -> list[int]:
-    """For names, numbers, a slice or a mask. Numbers are positions here, whatever the labels."""
+    """Resolve a plain list of features: names, numbers, a slice or a mask. Numbers are positions, and never labels."""
     items = _items(name, axis, wanted)
     if (mask := _masked(name, axis, items)) is not None:
         return mask
@@ -231,6 +247,7 @@ def _columns(name: str, axis: SelectedAxis, wanted: Any) -> list[int]:
 
 
 def _items(title: str, axis: SelectedAxis, wanted: Any) -> list[Any]:
+    """Whatever the user gave for one axis, as a list of Python values."""
     if isinstance(wanted, set | frozenset):
         raise UsageError(f"The features of {title} are a set, which has no order. Give a list.")
     if isinstance(wanted, slice):
@@ -247,7 +264,7 @@ def _items(title: str, axis: SelectedAxis, wanted: Any) -> list[Any]:
 
 
 def _masked(title: str, axis: SelectedAxis, items: list[Any]) -> list[int] | None:
-    """The positions that a mask chooses, if the items are one."""
+    """If the items are a boolean mask, the positions that it chooses. Otherwise None."""
     if not all(isinstance(item, bool) for item in items):
         return None
     if len(items) != axis.size:
@@ -281,7 +298,10 @@ def _by_label(title: str, labels: Array, items: list[Any]) -> list[int]:
 
 
 def _by_text(title: str, labels: Array, names: list[str]) -> Iterator[int]:
-    """Unlike xarray, this takes an axis on which other names repeat, as those of genes do."""
+    """The position of each name.
+
+    Unlike xarray, this accepts an axis on which other names repeat, as those of genes do.
+    """
     numbers = {name: number for number, name in enumerate(labels.tolist())}
     if unknown := [name for name in names if name not in numbers]:
         choices = suggest(unknown[0], map(str, numbers))

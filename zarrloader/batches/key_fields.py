@@ -1,6 +1,8 @@
-"""Which field each key of a batch comes from, for code that is handed only the batch.
+"""Remembers which field, with which features, each key of a batch comes from.
 
-Batches are plain dicts of plain arrays, as the frameworks need them, so this is kept beside them.
+``standardise`` needs that to find its keys and to check their labels, but it is handed only the batch. Batches must be
+plain dicts of plain arrays for the frameworks, so the information is kept beside them: in a context variable while a
+user's function runs, and in a table by array for as long as the arrays live.
 """
 
 from __future__ import annotations
@@ -18,11 +20,13 @@ from zarrloader.batches.features import FeatureSelection
 
 @dataclass(frozen=True, eq=False)
 class KeyFields:
+    """For each key of a loader's batches, its field and what is selected from that field."""
+
     by_key: Mapping[str, FeatureSelection]
 
     @cached_property
     def unusual_keys(self) -> list[str]:
-        """Those that are not simply the whole field of their name."""
+        """The keys that are not simply the whole field of the same name."""
         return [
             key
             for key, own in self.by_key.items()
@@ -30,9 +34,9 @@ class KeyFields:
         ]
 
 
-#: While a loader runs a function of the user's, which may hand on values that it has computed.
+#: This is set while a loader runs a user's function, which may give `standardise` arrays that it has computed itself.
 _running: ContextVar[KeyFields | None] = ContextVar("key_fields", default=None)
-#: By the id of each living array that a loader has given out: its batch's origins, and its key.
+#: By the `id` of each living array that a loader has given out: the `KeyFields` of its batch, and its key there.
 _recorded: dict[int, tuple[KeyFields, str, weakref.ref[Any]]] = {}
 
 
@@ -56,7 +60,7 @@ def record_key_fields(batch: Any, key_fields: KeyFields | None) -> None:
 
 
 def key_fields_of(values: Any) -> tuple[KeyFields | None, str | None]:
-    """Of a batch, or of one array, which then has its key too. What is not known is None."""
+    """Look up the ``KeyFields`` of a batch or of one array, and the key that the array had. What is unknown is None."""
     for each in values.values() if isinstance(values, Mapping) else [values]:
         if found := _recorded.get(id(_first_array(each))):
             return found[:2]

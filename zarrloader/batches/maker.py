@@ -1,4 +1,4 @@
-"""A group's rows to its batches, with the user's functions applied. It runs on a thread or in a worker process."""
+"""Makes the dicts that users get from gathered samples: it decodes and pads them, and calls the user's functions."""
 
 from __future__ import annotations
 
@@ -27,6 +27,12 @@ class MadeBatches(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchMaker:
+    """Makes the batches of one group. It can be pickled, so that it runs on a thread or in a worker process alike.
+
+    The user's functions run in this order: ``sample_transform`` on each sample, then ``transform`` and ``augment`` on
+    each batch.
+    """
+
     spec: BatchSpec
     seed: int
     rank: int
@@ -36,7 +42,7 @@ class BatchMaker:
 
     @property
     def only_cuts(self) -> bool:
-        """Whether batches are mere views."""
+        """Whether batches are just views of the gathered rows, so that making them costs almost nothing."""
         spec, shaping = self.spec, self.spec.shaping
         as_stored = shaping.max_length is None and shaping.pad_multiple == 1
         is_plain = not spec.is_transformed and not spec.statics
@@ -75,6 +81,7 @@ class BatchMaker:
         return MadeBatches(batches, joined - began - in_transform, perf_counter() - joined + in_transform)
 
     def _all_at_once(self, group: RowsByKey, sizes: list[int]) -> list[Batch]:
+        """Make all the group's batches together, which is quickest where no function needs single samples."""
         spec = self.spec
         if spec.pad_to:
             group = _padded(group, sum(sizes), spec.pad_to * len(sizes))
@@ -87,6 +94,7 @@ class BatchMaker:
         return [dict(zip(keys, values)) for values in zip(*ordered)]
 
     def _uneven_columns(self, form: RaggedForm, rows: Rows, sizes: list[int]) -> dict[str, list[Any]]:
+        """For one ragged field: its values and its sizes by key, each as a list with an entry for each batch."""
         shaping = self.spec.shaping
         if isinstance(rows, Ragged) and is_cut_flat(form, shaping):
             most = shaping.most_length(form.name)
@@ -101,7 +109,7 @@ class BatchMaker:
         return {key: [batch[key] for batch in batches] for key in batches[0]}
 
     def _one(self, gathered: RowsByKey) -> tuple[Batch, float]:
-        """A batch, and the seconds that ``sample_transform`` took."""
+        """Make a single batch. Also return the seconds that ``sample_transform`` took."""
         spec = self.spec
         real = len(next(iter(gathered.values())))
         rows = self._rows_with_padding(gathered, real)
@@ -122,7 +130,7 @@ class BatchMaker:
         return self._joined(returned, rows) | self._numbers(gathered, rows), seconds
 
     def _loader_by_loader(self, gathered: RowsByKey) -> tuple[Batch, float]:
-        """A batch of a mix, in which each loader's functions have seen only its own samples, and their seconds."""
+        """Make one batch of a mix, showing each loader's functions only its own samples. Also return their seconds."""
         spec, sources = self.spec, gathered[SOURCE].to_dense()
         batches, places, seconds = [], [], 0.0
         firsts = accumulate((loader.stores for loader in spec.loaders), initial=self.first_store)
@@ -147,7 +155,11 @@ class BatchMaker:
         return {name: padded[name].to_dense() for name in padded if name != VALID or self.spec.pad_to}
 
     def _rows_with_padding(self, gathered: RowsByKey, real: int) -> int:
-        """Under a token budget, as many as it has room for, so that the length decides a batch's whole shape."""
+        """How many rows a batch of ``real`` samples has after ``last="pad"``.
+
+        Under a token budget it gets as many rows as the budget has room for, so that the padded length decides the
+        batch's whole shape. A compiler such as JAX's then sees few different shapes.
+        """
         spec, shaping = self.spec, self.spec.shaping
         if not spec.pad_to or shaping.max_tokens is None or shaping.ragged != "pad":
             return spec.pad_to or real
@@ -160,16 +172,17 @@ class BatchMaker:
         return max(real, min(spec.pad_to, shaping.max_tokens // room))
 
     def _dtype_of(self, form: RaggedForm) -> Any:
-        """For a batch in which no sample shows it."""
+        """The type of a ragged field's values, for a batch that has no sample to take the type from."""
         stored = next(field.dtype for field in self.spec.fields if field.name == form.name)
         return np.float32 if form.content == "audio" else stored
 
     def _joined(self, returned: list[Any], rows: int) -> Batch:
+        """Join the samples that ``sample_transform`` returned into a batch of ``rows`` rows."""
         spec = self.spec
         one_by_one.require_same_keys(returned)
         forms = {form.name: form for form in spec.forms}
         fields = {field.name: field for field in spec.fields}
-        # What is made from these, such as tokens from a text, may well differ in size too.
+        # If the input has texts or sequences, a new key that is made from them, such as tokens, may differ in size too.
         has_sequences = any(field.kind == "text" for field in spec.fields) or any(not f.is_image for f in spec.forms)
         batch: Batch = {}
         for name in returned[0]:
@@ -183,7 +196,7 @@ class BatchMaker:
 
 
 def _call(option: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Every function of the user's is called here. Any loop on the way would take its StopIteration for the end."""
+    """Call a function of the user's. A StopIteration from it becomes an error, or a loop would take it for the end."""
     try:
         return function(*arguments)
     except StopIteration as error:
@@ -191,6 +204,7 @@ def _call(option: str, function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _padded(group: RowsByKey, real: int, total: int) -> RowsByKey:
+    """Pad the ``real`` samples with empty rows up to ``total``, and add the key that says which rows are real."""
     padded = {name: rows.padded(total) for name, rows in group.items()}
     for name in padded.keys() & {ROW, SOURCE}:
         padded[name].to_dense()[real:] = PADDING_ROW

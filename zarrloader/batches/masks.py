@@ -1,4 +1,7 @@
-"""Masks that would not lie on their images in a batch."""
+"""Warns, when a loader is made, if masks would not line up with their images in a batch.
+
+That happens if EXIF data turns a picture but not its mask, or if ``image_size`` resizes only the picture.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Memory for batches, reused once the caller has let go of it.
+"""Allocates the memory of batches, and reuses it once the caller has let go of it.
 
-Fresh memory has to be zeroed by the operating system, which costs about as much as filling it.
+The operating system has to zero fresh memory, which costs about as much as filling it with rows.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ import numpy as np
 
 from zarrloader.arrays import Array, DType
 
-#: Gives so many bytes as a uint8 array.
+#: A function that allocates a number of bytes as a uint8 array.
 Allocator = Callable[[int], Array]
 
-#: Below this size, the allocator reuses memory by itself.
+#: Below this size, the C library's allocator reuses memory well enough by itself.
 _SMALL = 128 << 10
-#: Allocations above the usual size differ, so each gets one spare byte for so many.
+#: Requests above the usual size vary, so each gets one spare byte for this many, which lets later requests reuse it.
 _BYTES_PER_SPARE = 16
 #: An allocation that is larger than needed by more than this factor is not reused.
 _MOST_EXCESS = 1.25
@@ -29,7 +29,10 @@ _HUGE_PAGE = 2 << 20
 
 
 def map_pages(size: int) -> Array:
-    """Whole pages, which JAX takes without a copy, and which go back to the system as soon as they are dropped."""
+    """Allocate whole pages.
+
+    JAX takes those without a copy, and they go back to the system as soon as they are dropped.
+    """
     # Linux gives a mapping nothing but huge pages only if its size is a multiple of theirs.
     spare = -size % _HUGE_PAGE
     pages = mmap.mmap(-1, size + (spare if spare * _BYTES_PER_SPARE <= size else 0), mmap.MAP_PRIVATE)
@@ -39,22 +42,22 @@ def map_pages(size: int) -> Array:
 
 
 def touch_pages(memory: Array) -> Array:
-    """The same memory, with its pages in place."""
+    """Write to every page of the memory, so that the system provides the pages now and not on first use."""
     memory[:: mmap.PAGESIZE] = 0
     return memory
 
 
 class MemoryPool:
-    """Hands out memory of about a ``usual`` size. It comes back when no view of it is left."""
+    """Hands out memory of about a ``usual`` size. An allocation returns to the pool when no view of it is left."""
 
     def __init__(self, usual: int, most_idle_bytes: int, allocate: Allocator = map_pages) -> None:
         self._usual = usual
         self._allocate = allocate
-        # A caller that has collected many batches gives them all back at once.
+        # The idle memory is bounded, because a caller that has collected many batches gives them all back at once.
         self._idle: deque[Array] = deque(maxlen=most_idle_bytes // max(usual, _SMALL) + 2)
 
     def footprint(self, size: int) -> int:
-        """What ``take(size)`` sets aside."""
+        """How many bytes ``take(size)`` really occupies."""
         if size < _SMALL:
             return size
         return self._usual if size <= self._usual else size + size // _BYTES_PER_SPARE
@@ -71,12 +74,15 @@ class MemoryPool:
         return owner
 
     def preallocate(self) -> None:
-        """Have one more usual allocation ready, with its pages in place."""
+        """Add one allocation of the usual size to the pool, with its pages in place."""
         if self._usual >= _SMALL:
             self._idle.append(touch_pages(self._allocate(self._usual)))
 
     def _reused(self, size: int) -> Array | None:
-        """What does not fit is dropped, as much as will be allocated in its place."""
+        """An idle allocation that fits, or None.
+
+        Unfit ones are freed on the way, up to the size that will replace them.
+        """
         footprint = self.footprint(size)
         dropped = 0
         with suppress(IndexError):

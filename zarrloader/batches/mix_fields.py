@@ -1,4 +1,8 @@
-"""The fields of a mix, from those of its sources. Whatever differs in meaning is refused."""
+"""Works out the fields of a mix from the fields of its sources.
+
+The sources' rows share each batch, so they must agree in kind, shape, features and static variables. Number types are
+widened to a common one. Any difference in meaning is refused when the mix is made.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from zarrloader.text import format_shape
 
 
 def common_value(option: str, values: Mapping[str, Any], remedy: str = "Give them the same.") -> Any:
-    """The value that all the sources have."""
+    """The value of an option that all the sources must share. ``values`` is by source name. Raises if two differ."""
     (first, value), *others = values.items()
     for name, other in others:
         if other != value:
@@ -37,6 +41,7 @@ def _differing(option: str, two: Mapping[str, Any], remedy: str) -> UsageError:
 
 
 def mixed_field(name: str, sources: Mapping[str, StoreSource], stays_sparse: bool) -> Field:
+    """The field that one key has in the batches of a mix."""
     given = {title: source.as_given(name) for title, source in sources.items()}
     kinds = {title: field_type(field) if field.kind == "image" else field.kind for title, field in given.items()}
     common_value(f"what {name} holds", kinds, "Leave it out of fields, or store it alike with --dtype.")
@@ -64,7 +69,7 @@ def mixed_field(name: str, sources: Mapping[str, StoreSource], stays_sparse: boo
 
 
 def _require_same_features(name: str, sources: Mapping[str, StoreSource]) -> None:
-    """Axes are compared from the last, since some stores may hold whole sequences in a row."""
+    """Compare the names and labels of a key's axes, from the last axis on, since a sequence adds a leading axis."""
     given = {title: source.selection(name).given[::-1] for title, source in sources.items()}
     for each in zip(*given.values()):
         axes = dict(zip(given, each))
@@ -93,7 +98,10 @@ def _require_same_labels(name: str, axes: Mapping[str, SelectedAxis]) -> None:
 
 
 def mixed_key_fields(sources: Sequence[StoreSource]) -> KeyFields:
-    """Where the sources' features differ, nothing is said of a key's axes."""
+    """The field and axes behind each key.
+
+    If the sources have different features for a key, its axes are left unknown.
+    """
     by_key = {}
     shared = (key for key in sources[0].fields if all(key in source.fields for source in sources))
     for key in (*shared, *sources[0].statics):
@@ -113,7 +121,7 @@ def _have_same_entries(first: SelectedAxis, second: SelectedAxis) -> bool:
 
 
 def _common_dtype(name: str, dtypes: Mapping[str, DType]) -> DType:
-    """One that holds every value of each. NumPy's choice for 64-bit integers beside floats does not."""
+    """A type that holds every source's values exactly. NumPy's choice for 64-bit integers beside floats would not."""
     common = np.result_type(*dtypes.values())
     has_long_integers = any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes.values())
     if (has_long_integers and common.kind in "fc") or common.kind in "mM":
@@ -122,7 +130,7 @@ def _common_dtype(name: str, dtypes: Mapping[str, DType]) -> DType:
 
 
 def mixed_statics(sources: Mapping[str, StoreSource]) -> Mapping[str, Array]:
-    """A batch has each of them once, so all the sources must have the same."""
+    """The static variables of a mix. A batch has each only once, so all the sources must have the same values."""
     (first, source), *others = sources.items()
     for title, other in others:
         for name in source.statics.keys() | other.statics.keys():
@@ -136,7 +144,7 @@ def mixed_statics(sources: Mapping[str, StoreSource]) -> Mapping[str, Array]:
 
 
 def mixed_origin_axes(sources: Mapping[str, StoreSource]) -> int:
-    """Whole rows can be mixed with patches of their shape. Their origin is then zero."""
+    """How many axes the origins of patches have. Whole rows can be mixed with patches, and get the origin zero."""
     counts = {title: source.samples.origin_axes for title, source in sources.items() if source.samples.origin_axes}
     return (
         int(common_value("the axes of a patch", counts, "Give them the same, or leave return_rows out."))

@@ -1,4 +1,8 @@
-"""One batch of a mix, from the batches that its loaders' own functions have made of their samples."""
+"""Joins the batch of a mix whose loaders have a ``transform`` or an ``augment`` of their own.
+
+``BatchMaker`` gives each loader's functions a small batch of only that loader's samples. This module puts their results
+back into one batch, in the mix's order.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _REMEDY = "A function for the whole batch goes to mix."
 
 
 def own_entries(batch: Any, spec: BatchSpec) -> Any:
-    """One loader's batch, without the entries that the mix gives for all of them."""
+    """One loader's batch without the row numbers and static variables, which the mix adds to the joined batch."""
     if not isinstance(batch, Mapping):
         return batch
     statics = spec.statics_of_batch
@@ -30,7 +34,10 @@ def own_entries(batch: Any, spec: BatchSpec) -> Any:
 
 
 def join_batches(batches: Sequence[Any], places: Sequence[Array], rows: int, shaping: ShapingOptions) -> Batch:
-    """``places`` says where each batch's samples go. Any further ``rows`` are padding."""
+    """Join the loaders' batches.
+
+    ``places`` says where each one's samples go, and the result is padded to ``rows`` rows.
+    """
     for batch in batches:
         if not isinstance(batch, Mapping):
             raise UsageError(
@@ -54,6 +61,7 @@ def join_batches(batches: Sequence[Any], places: Sequence[Array], rows: int, sha
 
 
 def _stacked(key: str, values: list[Any], order: Array, rows: int) -> Any:
+    """Join one key's lists, sparse matrices or arrays."""
     if isinstance(values[0], list):
         items = [item for each in values for item in each]
         return [items[place] for place in order] + [_emptied(item) for item in items[:1]] * (rows - len(order))
@@ -76,12 +84,14 @@ def _stacked(key: str, values: list[Any], order: Array, rows: int) -> Any:
 
 
 def _emptied(item: Any) -> Any:
+    """An empty value with the structure of ``item``, for a row of padding."""
     return list(map(_emptied, item)) if isinstance(item, list) else item[:0] if hasattr(item, "__len__") else None
 
 
 def _flat(
     values: list[Any], offsets: list[Array], order: Array, rows: int, shaping: ShapingOptions
 ) -> tuple[Array, Array]:
+    """Join one key's flat values and their offsets, as ``ragged="flat"`` gives them."""
     items = [each[start:stop] for each, edges in zip(values, offsets) for start, stop in pairwise(edges.tolist())]
     rows_in_sample = len(items) // max(1, len(order))
     items = [item for place in order for item in items[place * rows_in_sample : (place + 1) * rows_in_sample]]

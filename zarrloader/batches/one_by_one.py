@@ -1,4 +1,8 @@
-"""Samples one by one: decoded, given to ``sample_transform``, and joined again."""
+"""Splits rows into single decoded samples, and joins what ``sample_transform`` returns into a batch again.
+
+It also makes the random generators for the user's functions. Those are seeded by a sample's epoch and position, so they
+do not depend on threads, and a resumed run draws the same numbers.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from zarrloader.store.schema import SOURCE
 from zarrloader.text import listing
 
 Sample = dict[str, Any]
-#: Keeps a sample's random numbers apart from those of a batch that begins with it.
+#: These are part of the seed, so that a sample and the batch that begins with it get different random numbers.
 _OF_SAMPLE, _OF_BATCH = 0, 1
 
 
@@ -39,17 +43,20 @@ def sample_rng(seed: int, epoch: int, position: int) -> np.random.Generator:
 
 
 def batch_rng(seed: int, epoch: int, position: int, rank: int, depth: int) -> np.random.Generator:
-    """``depth`` counts the mixes around the loader whose function it is for."""
+    """The generator for ``augment``. ``depth`` counts the mixes around the loader that the function was given to."""
     return _rng(seed, _OF_BATCH + depth, epoch, position, rank)
 
 
 def _rng(*numbers: int) -> np.random.Generator:
-    # Two words for each number, or a large one would pass for two small ones.
+    # Each number takes exactly two words of the seed. Otherwise a large number could seed like two small ones.
     return np.random.Generator(np.random.PCG64(np.array(numbers, "<u8").view("<u4")))
 
 
 def samples_of(form: RaggedForm, rows: Rows, shaping: ShapingOptions) -> list[Any]:
-    """Decoded, and cut to ``max_length``. A missing image or sound is None, and a sample of several rows a list."""
+    """One ragged field's value for each sample, decoded and cut to ``max_length``.
+
+    A missing image or sound is None, and a sample of several rows is a list.
+    """
     if not isinstance(rows, Ragged):
         return [samples_of(form.of_one_row, own, shaping) for own in rows.to_dense()]
     most = shaping.most_length(form.name)
@@ -61,6 +68,7 @@ def samples_of(form: RaggedForm, rows: Rows, shaping: ShapingOptions) -> list[An
 
 
 def split_into_samples(spec: BatchSpec, gathered: RowsByKey) -> list[Sample]:
+    """A dict for each sample, as ``sample_transform`` and a ``Dataset`` give them to the user."""
     forms = {form.name: form for form in spec.forms}
     columns: dict[str, Any] = {}
     for name in [*(field.name for field in spec.fields), *spec.numbers, *gathered.keys() & {STORE}]:
@@ -70,7 +78,7 @@ def split_into_samples(spec: BatchSpec, gathered: RowsByKey) -> list[Sample]:
 
 
 def copies(statics: Mapping[str, Array]) -> dict[str, Array]:
-    """A function or a training step may change what it is given."""
+    """Copies of the static variables, because a function or a training step may change its input in place."""
     return {name: values.copy() for name, values in statics.items()}
 
 
@@ -88,9 +96,10 @@ def require_same_keys(samples: Sequence[Any]) -> None:
 def join_samples(
     name: str, values: Sequence[Any], rows: int, stored: RaggedForm | None, may_vary: bool, shaping: ShapingOptions
 ) -> dict[str, Any]:
-    """The entries of a batch for what ``sample_transform`` has returned under one key.
+    """The entries of a batch for the values that ``sample_transform`` has returned under one key.
 
-    ``may_vary`` tells the sizes even if they are all the same here, so that every batch has the same keys.
+    ``stored`` describes the ragged field of that name, if there is one. With ``may_vary``, the batch gets a key for the
+    sizes even if they are all equal here, so that every batch has the same keys.
     """
     if stored is not None and (length := stored.rows_in_sample):
         if all(isinstance(value, list) and len(value) == length for value in values):
@@ -123,7 +132,7 @@ def _holds_texts(value: Any) -> bool:
 
 
 def _as_array(value: Any) -> Array:
-    """An empty list is most often one of tokens, and NumPy would make it float64."""
+    """Convert a returned value. An empty list is most often one of tokens, so it becomes int64 and not float64."""
     return np.zeros(0, np.int64) if isinstance(value, list) and not value else np.asarray(value)
 
 
@@ -152,7 +161,10 @@ def _joined_arrays(
 def _with_steady_keys(
     name: str, arrays: Sequence[Array | None], shape: tuple[Any, ...], rows: int, shaping: ShapingOptions
 ) -> dict[str, Any]:
-    """One batch does not show which of several axes vary, so the whole shape is told."""
+    """Join arrays of several axes.
+
+    One batch does not show which axes can vary, so it gets each sample's whole shape.
+    """
     every_axis = RaggedForm(name, (None,) * len(shape))
     if shaping.ragged != "pad":
         return entries_of(every_axis, arrays, rows, shaping, None)

@@ -1,4 +1,4 @@
-"""Worker processes that make batches, for functions that would otherwise take turns at the GIL."""
+"""The loader's option ``processes``: worker processes that make batches, for functions that hold the GIL."""
 
 from __future__ import annotations
 
@@ -18,15 +18,17 @@ from zarrloader.machine import ONE_THREAD_EACH, die_with
 from zarrloader.storage.parallel import abandoned
 
 _POLL_SECONDS = 0.1
+#: These parts of a `BatchSpec` may be large or slow to pickle, so a worker gets them when it starts and not with each
+#: task.
 _SENT_ONCE = ("sample_transform", "transform", "augment", "loaders", "statics", "key_fields")
 
-#: In a worker: the user's functions as they were sent, and once they are loaded.
+#: In a worker process: the pickle of those parts, and the parts themselves once the first task has loaded them.
 _sent = b""
 _functions: dict[str, Any] = {}
 
 
 class BatchProcesses:
-    """They get the user's functions once, when they start, and outlast passes."""
+    """A pool of processes that run a ``BatchMaker``. They get the user's functions once, and serve pass after pass."""
 
     def __init__(self, count: int, spec: BatchSpec) -> None:
         import cloudpickle  # unlike pickle, it takes lambdas and functions from notebooks
@@ -82,7 +84,10 @@ def _begin(parent: int, sent: bytes) -> None:
 
 
 def _make(task: bytes) -> bytes:
-    """The functions are loaded here, so that a failure to load them reaches the user as it is."""
+    """Run one task in a worker.
+
+    The user's functions are loaded here, so that an error in loading them reaches the user.
+    """
     import cloudpickle
 
     if not _functions:

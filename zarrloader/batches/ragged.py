@@ -1,4 +1,8 @@
-"""Samples of different sizes to the arrays of a batch: padded, flat or listed."""
+"""Joins samples of different sizes as the option ``ragged`` says: padded, flat with offsets, or as a list.
+
+``entries_of`` handles every case, sample by sample. ``flat_columns`` and ``padded_columns`` are faster ways for rows
+that need no decoding and vary only along their first axis.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,10 @@ from zarrloader.store.sizes import LENGTH, OFFSETS, SHAPE
 def entries_of(
     form: RaggedForm, samples: Sequence[Any], rows: int, shaping: ShapingOptions, dtype: Any
 ) -> dict[str, Any]:
-    """For a batch of so many rows. Those beyond the samples are empty, and so is a sample that is None."""
+    """A batch's values and sizes for one ragged key.
+
+    The batch has ``rows`` rows, and None or a missing sample is empty.
+    """
     if length := form.rows_in_sample:
         each_row = [row for sample in samples for row in sample]
         return with_sequence_axis(entries_of(form.of_one_row, each_row, rows * length, shaping, dtype), rows, length)
@@ -48,7 +55,7 @@ def entries_of(
 
 
 def with_sequence_axis(entries: dict[str, Any], samples: int, length: int) -> dict[str, Any]:
-    """The entries of rows, as those of samples that have ``length`` rows each. Flat values stay as they are."""
+    """Regroup a batch of single rows into samples of ``length`` rows each. Flat values and offsets stay as they are."""
     flat = {name for key in entries if key.endswith(OFFSETS) for name in (key, key.removesuffix(OFFSETS))}
 
     def fold(values: Any) -> Any:
@@ -97,6 +104,7 @@ def _flat(form: RaggedForm, samples: list[Array], shaping: ShapingOptions, dtype
 
 
 def padded_to_multiple(entries: Array, shaping: ShapingOptions) -> Array:
+    """Append zeros to flat values, so that their length is a multiple of ``pad_multiple``."""
     more = shaping.size_for(len(entries)) - len(entries)
     return np.concatenate([entries, np.zeros((more, *entries.shape[1:]), entries.dtype)]) if more else entries
 
@@ -106,14 +114,14 @@ def _is_as_stored(form: RaggedForm) -> bool:
 
 
 def is_cut_flat(form: RaggedForm, shaping: ShapingOptions) -> bool:
-    """Whether the rows lie as a batch has them already."""
+    """Whether ``ragged="flat"`` can give the stored values as they are, so that ``flat_columns`` applies."""
     return shaping.ragged == "flat" and _is_as_stored(form)
 
 
 def flat_columns(
     form: RaggedForm, rows: Ragged, sizes: Sequence[int], shaping: ShapingOptions
 ) -> dict[str, list[Array]]:
-    """For ``is_cut_flat``: the entries of several consecutive batches at once, which are mostly views."""
+    """The flat values and offsets of several consecutive batches, as lists by key. The values are mostly views."""
     entries = rows.values.reshape(-1, *form.shape[1:])
     offsets = rows.offsets if len(form.shape) == 1 else offsets_of(rows.shapes[:, 0])
     edges = [0, *accumulate(sizes)]
@@ -126,14 +134,14 @@ def flat_columns(
 
 
 def is_padded_by_kernel(form: RaggedForm, shaping: ShapingOptions) -> bool:
-    """Whether a padded row is the stored one, followed by zeros."""
+    """Whether a padded row is just the stored row followed by zeros, so that ``padded_columns`` applies."""
     return shaping.ragged == "pad" and _is_as_stored(form) and form.shape[0] is None
 
 
 def padded_columns(
     form: RaggedForm, rows: Ragged, sizes: Sequence[int], shaping: ShapingOptions
 ) -> dict[str, list[Array]]:
-    """For ``is_padded_by_kernel``: the entries of several consecutive batches at once."""
+    """The padded values and lengths of several consecutive batches, as lists by key."""
     most = shaping.most_length(form.name)
     lengths = rows.shapes[:, 0].copy() if most is None else np.minimum(rows.shapes[:, 0], most)
     tail = [size or 0 for size in form.shape[1:]]

@@ -1,4 +1,4 @@
-"""One field's values to mean 0 and standard deviation 1, and back."""
+"""The arithmetic of ``standardise`` and ``restore`` for one field, on NumPy, PyTorch and JAX arrays."""
 
 from __future__ import annotations
 
@@ -14,23 +14,26 @@ from zarrloader.batches.features import FeatureSelection, SelectedAxis, labels_i
 from zarrloader.errors import UsageError
 from zarrloader.text import format_shape
 
-#: In standard deviations. A mean that is rounded by more than this is subtracted in two parts.
+#: If rounding the mean to the values' type errs by more than this many standard deviations, the rounding error is
+#: subtracted separately.
 _MOST_ROUNDING = 1e-6
 _REMEDY = "If either has features, give the same to repo.stats and to the loader."
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    #: What the statistics were taken of.
+    """One field's means and standard deviations, which bring its values to mean 0 and deviation 1, and back."""
+
+    #: The field and the features that the statistics were computed on.
     selection: FeatureSelection
-    #: The numbers of the stored axes that the three arrays have. The others were pooled.
+    #: The stored axes that the three arrays below have. The statistics were pooled over all other axes.
     kept: tuple[int, ...]
     #: The mean is ``base + rest``, as in ``Moments``.
     base: Array
     rest: Array
-    #: 0 says that a feature has no spread. It is then only centred.
+    #: The standard deviation. A feature for which it is 0 is only centred.
     spread: Array
-    #: The names of all the store's fields, by which other keys are told from those that ``offsets`` has made.
+    #: The names of all the store's fields. Any other key of a batch may have been made by `offsets`.
     stored_names: frozenset[str]
     is_static: bool = False
 
@@ -39,7 +42,7 @@ class Scaling:
         return self.selection.field.name
 
     def fitted(self, theirs: FeatureSelection) -> Scaling:
-        """For values that have these axes and labels. Where that is not certain, it is refused."""
+        """The statistics for values with the axes and labels of ``theirs``. Raises unless the two certainly match."""
         fitted = self
         for own in self.selection.axes:
             other = self._counterpart(own, theirs) if own.chosen or own.number in self.kept else None
@@ -54,7 +57,8 @@ class Scaling:
             fits = bool((places >= 0).all())
             if own.number in self.kept:
                 fits = fits and _from_end(own, self.selection) == _from_end(other, theirs)
-                # A model's output has no labels. ``restore`` could tell fewer labels by its shape, but no other order.
+                # The values may have a subset of the labels, but not all of them in another order. A model's output has
+                # no labels, so `restore` could notice a subset by its shape, but would miss another order.
                 if fits and len(places) < (own.size or 0):
                     fitted = fitted._taken(own, places)
                 else:
@@ -67,6 +71,7 @@ class Scaling:
         return fitted
 
     def _counterpart(self, own: SelectedAxis, theirs: FeatureSelection) -> SelectedAxis | None:
+        """The axis of ``theirs`` that matches one of ours: by name, or else by its distance from the last axis."""
         for namesake in theirs.axes:
             if own.name is not None and namesake.name == own.name:
                 return namesake
@@ -84,7 +89,10 @@ class Scaling:
 
     @cached_property
     def _last_axes(self) -> tuple[SelectedAxis, ...]:
-        """From the first that is kept. Any axes may come before these."""
+        """The axes from the first kept one on.
+
+        The values must end in these axes, and may have any others before them.
+        """
         return tuple(axis for axis in self.selection.given if self.kept and axis.number >= self.kept[0])
 
     def _require_shape(self, shape: tuple[int, ...]) -> None:
@@ -111,7 +119,7 @@ class Scaling:
         )
 
     def _rounded(self, working: DType) -> tuple[Array, Array | None, Array]:
-        """In the working type: the mean, what its rounding has lost if that matters, and the divisor."""
+        """In the type ``working``: the mean, its rounding error if that is large enough to matter, and the divisor."""
         if working not in self._by_type:
             base, rest, exact = self._exact
             mean, divisor = (
@@ -127,7 +135,10 @@ class Scaling:
         return {}
 
     def standardised(self, values: Any) -> Any:
-        """Floats keep their type, and all else becomes float32."""
+        """Subtract the mean and divide by the deviation.
+
+        Floats keep their type, and all other values become float32.
+        """
         self._require_shape(tuple(np.shape(values)))
         if is_of_a_framework(values):
             wide, working, constant = _for_arithmetic(values)
@@ -153,7 +164,11 @@ class Scaling:
         return centred.astype(values.dtype if values.dtype.kind == "f" else np.float32, copy=False)
 
     def restored(self, values: Any) -> Any:
-        """As float32 at least, since the stored units may be beyond float16. NumPy's get the field's precision."""
+        """Undo ``standardised``.
+
+        The result is at least float32, because the stored units may be beyond the range of float16. A NumPy array gets
+        at least the precision of the stored field.
+        """
         self._require_shape(tuple(np.shape(values)))
         if is_of_a_framework(values):
             wide, working, constant = _for_arithmetic(values)
@@ -175,13 +190,13 @@ class Scaling:
 
 
 def is_of_a_framework(values: Any) -> bool:
-    """PyTorch's and JAX's arrays stay on their device, and keep their gradients."""
+    """Whether this is an array of PyTorch or JAX. Those must stay on their device and keep their gradients."""
     is_of_numpy = isinstance(values, np.ndarray | np.generic)
     return not is_of_numpy and (hasattr(values, "new_tensor") or hasattr(values, "__array_namespace__"))
 
 
 def _for_arithmetic(values: Any) -> tuple[Any, DType, Callable[[Array], Any]]:
-    """A framework's values as float32 or float64, that type in NumPy, and what brings a constant to their device."""
+    """A framework's values as float32 or float64, that type in NumPy, and a function that makes constants for them."""
     working = np.dtype(np.float64 if values.dtype.itemsize == 8 else np.float32)
     if not hasattr(values, "new_tensor"):
         return values.astype(working), working, partial(np.asarray, dtype=working)
@@ -191,7 +206,7 @@ def _for_arithmetic(values: Any) -> tuple[Any, DType, Callable[[Array], Any]]:
 
 @lru_cache(64)  # it is asked for every batch, and an axis may have many thousands of labels
 def _places(own: SelectedAxis, other: SelectedAxis, have_one_stored_size: bool) -> Array:
-    """Where each of the other's entries is on the own axis, or -1."""
+    """The index on the axis ``own`` of each entry of the axis ``other``, or -1."""
     if own.labels is not None and other.labels is not None:
         return places_among(own.labels, other.labels)
     if have_one_stored_size:

@@ -1,4 +1,4 @@
-"""What a loader takes from one store, and how stored rows become the values of its samples."""
+"""What a loader takes from one store, and how the rows that were read become the values of its samples."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ from zarrloader.store.sizes import decoded_size, first_image
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
-#: Some consecutive samples of what was read: where they start and where they stop.
+#: Consecutive samples among some that were read: all that was read, and the range's start and stop.
 SampleRange = tuple[RowsByKey, int, int]
-#: Where samples have several rows: for each sample, where those lie among the rows that were read.
+#: A key for samples of several rows. It says for each sample where its rows lie among the rows that were read.
 ROW_PLACES = "_row_places"
-#: For the source of a mix: how many of the rank's samples come before each of its own in the mix's pass.
+#: A key for the source of a mix. A sample's slot is its index among all that this rank gets in the mix's pass.
 SLOT = "_slot"
 _ABOUT_SAMPLES = frozenset({ROW, ORIGIN, PLACE, SLOT})
 
@@ -44,11 +44,16 @@ class Conversion(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StoreSource:
+    """One store's part in a loader: its samples, the keys that they give, and each key's conversion.
+
+    A mix has several.
+    """
+
     samples: Samples
     #: The keys in a batch. An earlier version of the store may lack the fields of some.
     names: tuple[str, ...]
     conversions: Mapping[str, Conversion]
-    #: The arrays without a sample axis that batches have too, converted already.
+    #: The static variables that go into every batch, with their conversions applied.
     statics: Mapping[str, Array]
 
     def with_samples(self, samples: Samples) -> StoreSource:
@@ -56,7 +61,7 @@ class StoreSource:
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        """By key, as they are stored. Several keys may have the same field."""
+        """The stored field behind each key. With ``offsets``, several keys may have the same field."""
         stored, field_of = {**self.samples.store.fields, **self.samples.own_fields}, self.samples.field_of
         return {name: stored[field_of(name)] for name in self.names if field_of(name) in stored}
 
@@ -65,7 +70,7 @@ class StoreSource:
 
     @cached_property
     def chosen(self) -> dict[str, FeatureSelection]:
-        """For the keys that ``features`` chooses from."""
+        """The selection of each key that has an entry in ``features``."""
         store = self.samples.store
         fields = self.fields | {name: static_field(store, name) for name in self.statics}
         wanted = ((name, field, self.conversion(name).features) for name, field in fields.items())
@@ -81,6 +86,7 @@ class StoreSource:
         return selection.in_patches(self.samples.cuts[name]) if name in self.samples.cuts else selection
 
     def cuts(self, name: str) -> bool:
+        """Whether ``features`` takes only some of a key's entries."""
         return name in self.chosen and any(axis.chosen for axis in self.chosen[name].axes)
 
     def _row_field(self, name: str) -> Field:
@@ -99,6 +105,7 @@ class StoreSource:
         return replace(given, shape=(length, *given.shape), axes=(None, *given.axes), layout=layout)
 
     def form(self, name: str, image_size: tuple[int, int] | None) -> RaggedForm:
+        """What the rows of a ragged key look like once they are decoded and resized."""
         field = self.fields[name]
         shape, mean_values = decoded_size(self.samples.store, field)
         if name in self.chosen:
@@ -112,18 +119,21 @@ class StoreSource:
             return height, width, *shape[2:]
         if not shape:
             return ()
-        # A shape does not tell bands from pages, so the first image is asked.
+        # A shape does not show whether an axis has bands or pages, so the first image is examined.
         plane = images.plane_axes(first_image(self.samples.store, field), field.variant or field.decoding)
         sizes = dict(zip(plane, (height, width)))
         return tuple(sizes.get(axis, size) for axis, size in enumerate(shape))
 
     def categories(self, name: str) -> list[str]:
-        """By their codes in batches."""
+        """The texts of a categorical key, in the order of the codes that batches have."""
         return list(self.conversion(name).categories or self.samples.categories(name))
 
     @cached_property
     def new_codes(self) -> dict[str, Array]:
-        """For the fields whose codes change, what each stored code becomes. The last is for a missing value."""
+        """For each key whose codes ``categories`` changes, a table from stored code to new code.
+
+        Its last entry keeps -1.
+        """
         found = {}
         for name in self.fields:
             if wanted := self.conversion(name).categories:
@@ -143,17 +153,21 @@ class StoreSource:
             )
 
     def converts(self, name: str) -> bool:
+        """Whether a key's samples are computed from the rows that were read, and are not just views of them."""
         dtype = self.conversion(name).dtype
         return self.cuts(name) or dtype is not None or name in self.new_codes or self.samples.rows_in_sample is not None
 
     def is_as_stored(self, name: str) -> bool:
-        """Whether each sample of a key is one stretch of a chunk, which can be copied to any place."""
+        """Whether each sample of a key is an unchanged range of a chunk, which the kernel can copy into a batch."""
         if self.converts(name) or name in self.samples.cuts or name in self.samples.own_fields:
             return False
         return not self.samples.store.specs(self.fields[name])[0].tile
 
     def read(self, ids: Array, names: Sequence[str]) -> SampleRange:
-        """These samples, read apart from any pass."""
+        """Read these samples at once, without a pass or its threads.
+
+        Datasets and the adapters' example batches use this.
+        """
         samples = self.samples
         rows, origins = samples.row_numbers(ids), samples.origins(ids)
         content: RowsByKey = {ROW: Dense(rows), ORIGIN: Dense(origins), PLACE: Dense(np.zeros((len(ids), 2), np.int64))}
@@ -184,7 +198,7 @@ def static_values(store: Store, name: str, conversion: Conversion) -> Array:
 
 
 class SampleGatherer:
-    """Cuts samples out of what was read from one store, and converts their values."""
+    """Picks samples out of one store's rows, and applies ``features``, ``categories`` and ``dtype`` to them."""
 
     def __init__(self, source: StoreSource, names: Sequence[str], stays_sparse: bool) -> None:
         self._source = source
@@ -209,7 +223,7 @@ class SampleGatherer:
         places = content[ROW_PLACES].to_dense()[start:stop] if samples.rows_in_sample else None
         for name, steps in self._steps.items():
             if (rows := content.get(samples.field_of(name))) is None:
-                continue  # a mix has had it read straight into its batches
+                continue  # the reader of a mix has put this field straight into the batches
             rows = rows[start:stop] if places is None else samples.unfolded(name, rows, places)
             for step in steps:
                 rows = step(rows)
@@ -227,6 +241,7 @@ def _converted(convert: Callable[[Array], Array], rows: Rows) -> Rows:
 
 
 def _folded(rows: Rows, length: int) -> Rows:
+    """Group each ``length`` consecutive rows into one sample. Ragged rows become an object array of ``Ragged``."""
     if isinstance(rows, Ragged):
         return Text(object_array([rows[start:stop] for start, stop in spans(0, len(rows), length)]))
     values = rows.to_dense()

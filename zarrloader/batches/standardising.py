@@ -1,4 +1,7 @@
-"""``standardise`` and ``restore``, which find their fields in a batch."""
+"""``stats.standardise`` and ``stats.restore``.
+
+They find their fields in a batch, and ``scaling.py`` does the arithmetic.
+"""
 
 from __future__ import annotations
 
@@ -55,7 +58,10 @@ class Standardiser:
         return result
 
     def _refuse_unknown_offsets(self, batch: Mapping[str, Any]) -> None:
-        """A copy of a batch does not say which field a key of ``offsets`` has, so that key would be passed over."""
+        """Refuse a batch of unknown origin with a key that looks like a field at several offsets.
+
+        A copy of a batch does not say which field such a key has, so the key would silently stay unscaled.
+        """
         for scaling in (each for each in self.scalings if each.name in batch and not each.is_static):
             sample = tuple(axis.size for axis in scaling.selection.given)
             for key in batch.keys() - scaling.stored_names if sample else ():
@@ -67,7 +73,7 @@ class Standardiser:
                     )
 
     def scalings_by_key(self, keys: Mapping[str, Any], key_fields: KeyFields) -> dict[str, Scaling]:
-        """For every key that comes from one of the fields."""
+        """The statistics for each of ``keys`` that comes from one of our fields. Raises if the batch lacks a field."""
         found: dict[str, Scaling] = {}
         lacking = []
         for scaling in self.scalings:
@@ -78,7 +84,8 @@ class Standardiser:
                 found[name] = scaling
             elif not own:
                 lacking.append(name)
-        # A model may predict only some of the fields. Any other key of its output could be one of the rest, though.
+        # A model may predict only some of the fields, so `restore` accepts fewer. It does not if the output has an
+        # unknown key, because that key could hold one of the missing fields.
         is_all_known = all(key in found or str(key).startswith("_") for key in keys)
         if lacking and not (self.restores and found and is_all_known):
             raise UsageError(
@@ -120,7 +127,10 @@ class Standardiser:
 
 
 def _own_labels(values: Any) -> FeatureSelection | None:
-    """Those of a DataArray, or of a DataFrame whose columns have names."""
+    """The axes and labels that a DataArray, or a DataFrame with named columns, carries itself.
+
+    None for other values.
+    """
     if hasattr(values, "dims") and hasattr(values, "indexes"):
         labels = [(dim, values[dim].values if dim in values.indexes else None) for dim in values.dims]
     elif hasattr(values, "iloc") and values.ndim == 2 and values.columns.inferred_type == "string":
@@ -132,7 +142,7 @@ def _own_labels(values: Any) -> FeatureSelection | None:
 
 
 def _without_padding(values: Any, key: str, selection: FeatureSelection, batch: Mapping[str, Any]) -> Any:
-    """The values, which are new, with 0 where the batch has padding."""
+    """Set the padding back to 0, which scaling has changed. A NumPy array is changed in place."""
     is_ragged = selection.field.layout == "ragged"
     names = {ending: key + ending for ending in (OFFSETS, SHAPE, LENGTH) if is_ragged} | {VALID: VALID}
     # A framework's array may lie on another device.
@@ -154,9 +164,8 @@ def _clear_padding(values: Array, shape: Shape, sizes: Mapping[str, Array]) -> N
         return
     if SHAPE in sizes:
         for row in np.ndindex(sizes[SHAPE].shape[:-1]):  # a sequence has several rows
-            for axis, size in enumerate(
-                sizes[SHAPE][row][: 1 if LENGTH in sizes else None]
-            ):  # mono fills every channel
+            # A sound is padded only in length, because a mono sound fills every channel.
+            for axis, size in enumerate(sizes[SHAPE][row][: 1 if LENGTH in sizes else None]):
                 values[row][(slice(None),) * axis + (slice(size, None),)] = 0
     elif LENGTH in sizes:
         for row, length in np.ndenumerate(sizes[LENGTH]):

@@ -1,1 +1,5 @@
-"""The loader: its options, its chain of stages, its position and its ranks."""
+"""The public ``Loader``, and the code that puts its stages together.
+
+``options.py`` checks the user's arguments and builds a ``Chain`` of five stages: samples, order, batching, reader and
+collation. A ``BatchStream`` runs the chain from a ``LoaderPosition`` for one rank, and ``Loader`` is its public face.
+"""

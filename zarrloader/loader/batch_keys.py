@@ -1,4 +1,7 @@
-"""Which keys a loader's batches have, and the field or the static variable behind each."""
+"""Works out which keys a loader's batches have, and the field or static variable behind each.
+
+``options.py`` calls it.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,10 @@ from zarrloader.store.store import Store
 def named_fields(
     store: Store, names: str | Iterable[str] | None, own: Mapping[str, Field], listed: Sequence[str]
 ) -> tuple[dict[str, Field], dict[str, Field]]:
-    """The fields and the static variables that come under their names, beside the ``own`` keys of a kind of sample.
+    """Resolve the option ``fields`` into stored fields and static variables, each by name.
 
-    A table of patches brings its ``listed`` columns by itself.
+    ``own`` has the keys that ``offsets`` adds, and ``listed`` the columns of a table of patches. The samples supply
+    both kinds themselves, so they are left out of the result.
     """
     if names is None:
         usual = store.training_fields()
@@ -40,7 +44,11 @@ def named_fields(
 
 
 def conversions_by_key(store: Store, by_key: Mapping[str, Field], options: list[Any]) -> dict[str, Conversion]:
-    """An entry of ``features``, ``dtype`` or ``categories`` is for one key, or for all the keys of a field."""
+    """The conversion of each key, from the ``options`` features, dtype and categories.
+
+    An entry of those options may name one key of ``offsets``, or a field. A field's entry applies to all its keys that
+    have no entry of their own.
+    """
     renamed = {key: field for key, field in by_key.items() if key != field.name}
     for_fields = [
         {name: value for name, value in each.items() if name not in renamed} if isinstance(each, Mapping) else each

@@ -1,4 +1,4 @@
-"""Time one epoch, and tell what limits its rate."""
+"""Times one epoch of a loader for ``zarrloader bench``, and reports what limits its rate."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from zarrloader.reading.reader import StoreReader
 
 
 def time_epoch(stream: BatchStream) -> dict[str, Any]:
-    """Of one store."""
+    """Run one epoch without using the batches, and return the figures. The stream must read one store, not a mix."""
     order, reader, steps = stream.chain.order, stream.chain.reader, stream.steps(stream.position.origin)
     (split,) = order.samples
     assert isinstance(reader, StoreReader)
@@ -31,7 +31,7 @@ def time_epoch(stream: BatchStream) -> dict[str, Any]:
         seconds = time.perf_counter() - start
         setup = reader.setup(stream.spec, steps)
 
-    # From the steps, since a batch may hold padding, and a transform may return anything.
+    # Count the rows by the steps, since a batch may hold padding, and a transform may return anything.
     rows = steps.edge(batches)
     row_bytes = setup.row_bytes if split.cuts else sum(map(split.store.row_bytes, set(reader.source.fields.values())))
     limit = find_bottleneck(setup, stream.spec, stream.timings, seconds)

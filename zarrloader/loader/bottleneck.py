@@ -1,4 +1,4 @@
-"""What held a pass back, judged from its timings, and what would help."""
+"""Names what held a pass back, judging by its timings, and advises what would help. ``bench.py`` calls it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Bottleneck(NamedTuple):
 
 
 def find_bottleneck(setup: ReadSetup, spec: BatchSpec, timings: Timings, seconds: float) -> Bottleneck:
-    """For a consumer that does nothing."""
+    """The likeliest limit of a pass that took ``seconds``, in which the consumer did nothing with the batches."""
     spent = timings.seconds()
     remote = setup.samples.store.storage.remote
     waited_for_storage = remote or timings.waited_for_disk

@@ -1,4 +1,7 @@
-"""The stages of a loader, from samples to batches. A chain never changes: loading a state builds another."""
+"""``Chain``, which holds a loader's stages, and the stage that cuts an order into steps.
+
+A chain never changes. Loading a state builds another chain, on the manifest version that the state names.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ from zarrloader.text import listing, suggest
 
 
 class FixedBatching:
-    """Where steps end, and each rank's part of them."""
+    """The batching stage for a fixed ``batch_size``. It says where steps end, and which part of each a rank takes."""
 
     def __init__(self, order: OrderStage, spec: BatchSpec, batch_size: int, last: Last) -> None:
         self._order, self.batch_size, self.last = order, batch_size, last
@@ -44,11 +47,14 @@ class FixedBatching:
 
 
 class TokenBatching(FixedBatching):
+    """The batching stage for ``max_tokens``, in which a step has as many samples as fit the budget."""
+
     def __init__(self, order: OrderStage, spec: BatchSpec, batch_size: int, last: Last) -> None:
         super().__init__(order, spec, batch_size, last)
         shaping, self._measure = spec.shaping, spec.shaping.measure
         self._budget = TokenBudget(shaping.max_tokens or 0, batch_size, shaping.ragged == "pad", shaping.pad_multiple)
-        #: By world size and process, since a cutter has a lock.
+        #: The cached cutter. Its key has the world size, and also the process id, since a forked child must not use its
+        #: parent's lock.
         self._cutters: dict[tuple[int, int], TokenCutter] = {}
         self._require_samples_to_fit()
 
@@ -87,7 +93,7 @@ class TokenBatching(FixedBatching):
 def batch_fields(
     sources: Mapping[str, StoreSource], names: Sequence[str], image_size: tuple[int, int] | None, sparse: bool
 ) -> tuple[tuple[Field, ...], tuple[RaggedForm, ...]]:
-    """As batches have them. Those that the version of a source lacks are left out."""
+    """The fields as batches have them, and the forms of the ragged ones. A field that some source lacks is left out."""
     first, *others = sources.values()
     names = [name for name in names if all(name in source.fields for source in sources.values())]
     fields = tuple(mixed_field(name, sources, sparse) if others else first.as_given(name) for name in names)
@@ -96,7 +102,10 @@ def batch_fields(
 
 
 def with_key_fields(spec: BatchSpec, sources: Sequence[StoreSource]) -> BatchSpec:
-    """Labels are read only if ``standardise`` or ``restore`` could need them."""
+    """The spec with its ``key_fields`` filled in.
+
+    That reads labels, so it is done only if ``standardise`` could need them.
+    """
     is_unusual = any(
         own.chosen or own.samples.cuts or any(key != field.name for key, field in own.fields.items()) for own in sources
     )
@@ -104,13 +113,17 @@ def with_key_fields(spec: BatchSpec, sources: Sequence[StoreSource]) -> BatchSpe
         return spec
     key_fields = mixed_key_fields(sources)
     first = spec.sample_transform or (None if spec.has_functions_by_loader else spec.transform)
-    if isinstance(first, Standardiser):  # what it cannot take is refused now, and not in the first pass
+    if isinstance(first, Standardiser):  # refuse statistics that do not fit now, and not in the first pass
         first.scalings_by_key(key_fields.by_key, key_fields)
     return replace(spec, key_fields=key_fields)
 
 
 class Chain:
-    """The samples are in ``sources``, and what the collation makes of them is in ``spec``."""
+    """The five stages of a loader.
+
+    ``sources`` has each store's samples, ``order`` puts them in order, ``batching`` cuts that order into steps,
+    ``reader`` reads the rows, and ``spec`` tells the collation what to make of them.
+    """
 
     def __init__(
         self,
@@ -121,7 +134,7 @@ class Chain:
         batch_size: int,
         last: Last,
     ) -> None:
-        """``resources`` are those of each source."""
+        """``sources`` is by name, and a plain loader has one. ``resources`` has an entry for each source."""
         sources = {name: own.with_samples(new) for (name, own), new in zip(sources.items(), order.samples)}
         self.sources, self.own_resources, self.order = sources, resources, order
         self.spec = with_key_fields(spec, list(sources.values()))
@@ -151,7 +164,10 @@ class Chain:
         return MixReader(readers, self.resources)
 
     def _in_common_types(self, source: StoreSource) -> StoreSource:
-        """Dense values get their type as they are copied to their batch, and others before."""
+        """A source of a mix, with the conversions that give it the mix's category codes and number types.
+
+        Dense values need none for their type, because they are cast as they are copied into their batch.
+        """
         conversions = dict(source.conversions)
         for field in self.spec.fields:
             if field.name in self._mix_categories:
@@ -168,7 +184,7 @@ class Chain:
         return self._mix_categories[field].texts
 
     def feature_names(self) -> dict[str, list[str]]:
-        """Of the 2-D fields that have any, for the columns that batches have."""
+        """The column names of each 2-D field that has any, after ``features`` has chosen among them."""
         source, found = next(iter(self.sources.values())), {}
         for name in source.fields:
             axes = source.selection(name).given
@@ -177,7 +193,7 @@ class Chain:
         return found
 
     def unshuffled_by_default(self) -> Chain:
-        """Another chain, in which a split is in store order unless the loader's arguments ask for another."""
+        """A copy that reads a split in store order, unless the user has asked for shuffling or drawing."""
         order = self.order
         if isinstance(order, SplitOrder) and order.options.shuffle is None:
             order = SplitOrder(order.split, order.options, order.seed, shuffle=False)
@@ -192,6 +208,7 @@ class Chain:
         return self.order.state(place) | ({"categories": histories} if self.mix else {})
 
     def resumed(self, state: Any) -> tuple[Chain, EpochPosition]:
+        """The chain that a state was saved on, which may be this one, and the position at which to go on."""
         if isinstance(state, dict) and "position" in state and (GROUPING in state) != self.is_grouped:
             raise StateError(
                 f"The state was saved with {GROUPING}={not self.is_grouped}. Make the loader as it was then."
@@ -208,7 +225,7 @@ class Chain:
         return Chain(sources, self.own_resources, order, spec, batching.batch_size, batching.last), place
 
     def fitted(self, spec: BatchSpec) -> BatchSpec:
-        """An adapter's spec, with the fields as they are in the version that a state has led to."""
+        """Update an adapter's spec for this chain, since a loaded state may have led to a version with other fields."""
         for samples in self.order.samples:
             require_fields(samples, spec.needed)
         names = {field.name for field in spec.fields}

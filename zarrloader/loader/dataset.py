@@ -1,4 +1,4 @@
-"""A split's samples by number, for code that brings a sampler of its own."""
+"""The map-style ``Dataset``, which gives samples by index to code that brings its own sampler."""
 
 from __future__ import annotations
 

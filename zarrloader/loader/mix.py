@@ -1,4 +1,7 @@
-"""The arguments of ``mix``, checked, and the chain that they make. An inner mix adds its stores to the outer."""
+"""Checks the arguments of ``zarrloader.mix``, and builds one chain from the chains of its loaders.
+
+A mix within a mix is flattened: its stores become sources of the outer mix.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ from zarrloader.text import listing, notice
 
 
 def open_mix(loaders: Any, weights: Any, **given: Any) -> BatchStream:
-    """``given`` are the options of ``mix``. Those that are None are taken from the loaders."""
+    """``given`` has the other options of ``mix``. For each that is None, the loaders' common value is used."""
     streams = _streams(loaders)
     chains = {name: stream.chain for name, stream in streams.items()}
     ranks = given.pop("rank"), given.pop("world_size")
@@ -62,7 +65,7 @@ def _streams(loaders: Any) -> dict[str, BatchStream]:
 
 
 def _sources(chains: Mapping[str, Chain], categories: Any) -> dict[str, StoreSource]:
-    """Every store's, with the fields that all of them have. Those of an inner mix are named like ``outer/inner``."""
+    """The source of every store, cut down to the fields that all have. In an inner mix, its name is ``outer/inner``."""
     own = {name: [field.name for field in chain.spec.fields] for name, chain in chains.items()}
     shared = tuple(field for field in next(iter(own.values())) if all(field in fields for fields in own.values()))
     for name, chain in chains.items():
@@ -88,7 +91,7 @@ def _sources(chains: Mapping[str, Chain], categories: Any) -> dict[str, StoreSou
 
 
 def _request(chains: Mapping[str, Chain], given: dict[str, Any]) -> tuple[LoaderRequest, tuple[MixedLoader, ...]]:
-    """The options for whole batches, and each loader's functions for its own samples."""
+    """Divide the options into those for the mix's whole batches, and each loader's functions for its own samples."""
     own = {
         name: {"batch_size": chain.batching.batch_size, "last": chain.batching.last, "sparse": chain.spec.sparse}
         | {"group_by_length": chain.is_grouped, **vars(chain.spec.shaping)}
@@ -108,7 +111,8 @@ def _request(chains: Mapping[str, Chain], given: dict[str, Any]) -> tuple[Loader
         MixedLoader(len(chain.sources), spec.transform, spec.augment, spec.loaders, spec.key_fields)
         for chain, spec in zip(chains.values(), specs)
     ]
-    # Functions that all loaders share see the whole batch, which is quicker, as long as they stay in their order.
+    # A function that all loaders share runs once on the whole batch, which is quicker. That is done only if it does not
+    # change the order in which the functions run.
     for function in ("augment", "transform"):
         first = getattr(specs[0], function)
         is_shared = all(getattr(spec, function) == first and not spec.loaders for spec in specs)
@@ -128,7 +132,7 @@ def _request(chains: Mapping[str, Chain], given: dict[str, Any]) -> tuple[Loader
 
 
 def _weights(weights: Any, chains: Mapping[str, Chain]) -> tuple[int, ...] | None:
-    """For every store. None stands for their sizes."""
+    """Check ``weights``, and return an integer weight for every store. None means that each is weighted by its size."""
     if weights is None:
         if not any(chain.mix and chain.mix.weights for chain in chains.values()):
             return None

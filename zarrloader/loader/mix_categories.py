@@ -1,4 +1,4 @@
-"""One list of categories for all the sources of a mix."""
+"""Merges the categories of one field over all the sources of a mix, so that each text has one code."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from zarrloader.errors import UsageError
 
 
 class MixCategories:
-    """Its ``history`` says how the list came about: in turn, a source and how many of its categories had been seen.
+    """The merged list ``texts``, and the ``history`` by which a resumed run gets the same codes.
 
-    A source's own list only grows, so an ``earlier`` history gives the same codes after an append, and with further
-    sources.
+    The history lists the steps that built the list. Each is a source's name and the number of categories that the
+    source had then. A source's own list only grows, so replaying an ``earlier`` history first keeps the old codes after
+    an append, and after sources are added.
     """
 
     def __init__(self, field: str, sources: Mapping[str, StoreSource], earlier: Sequence[tuple[str, int]]) -> None:

@@ -1,4 +1,7 @@
-"""The order that mixes those of several splits. Its state has one for each of them."""
+"""The order stage of a mix, and its saved state, which holds one state for each source.
+
+``order/interleaving.py`` has the algorithm, and explains turns and units.
+"""
 
 from __future__ import annotations
 
@@ -33,10 +36,10 @@ from zarrloader.samples.base import LengthMeasure
 from zarrloader.text import listing, notice
 
 _SEED_DIGITS = 15
-#: Counts of samples stay so far below the end of int64 that they fit an id beside their source's number.
+#: The most samples that a state may count. An id must hold such a count and the source's number in an int64.
 _MOST_SAMPLES = 1 << 53
 _MOST_LANES = 1024
-#: A rank may as well read all of a source that is smaller than this, which then keeps its exact order.
+#: A source that is smaller than this has no say in the mix's lanes, since each rank can cheaply read all of it.
 _LEAST_BYTES_FOR_LANES = 1 << 20
 _SMALLEST_WINDOW = 1024
 
@@ -44,7 +47,7 @@ _Count = Annotated[StrictInt, Field(ge=0, le=_MOST_SAMPLES)]
 
 
 class _SavedPlan(BaseModel):
-    """What places the samples of the unit that is under way."""
+    """The settings that a state needs to reproduce the unit in which it was saved."""
 
     weights: list[tuple[str, _Count]]
     seed: Annotated[StrictInt, Field(ge=0)]
@@ -53,7 +56,10 @@ class _SavedPlan(BaseModel):
 
 
 class _SavedMix(BaseModel):
-    """A PyTorch dataset gives the nested parts as JSON text."""
+    """The checked state of a mix.
+
+    The PyTorch adapter saves the nested parts as JSON text, so both forms are accepted.
+    """
 
     epoch: StrictInt
     position: StrictInt
@@ -63,7 +69,7 @@ class _SavedMix(BaseModel):
 
 
 class _WeightChange(NamedTuple):
-    """Up to a position of one epoch, a run keeps the weights and sources that it was saved with."""
+    """After a resume with other weights or sources, the ``earlier`` interleaving holds up to this position."""
 
     epoch: int
     position: int
@@ -71,10 +77,15 @@ class _WeightChange(NamedTuple):
 
 
 class MixedOrder(OrderStage):
+    """Interleaves the orders of several splits. An epoch has as many samples as all the sources together."""
+
     title = "the mix"
 
     def __init__(self, sources: Mapping[str, SplitOrder], weights: Sequence[int] | None, is_grouped: bool) -> None:
-        """Without ``weights``, each source has its size. ``is_grouped`` says that its windows will be sorted."""
+        """Without ``weights``, each source is weighted by its size.
+
+        ``is_grouped`` says that ``group_by_length`` is on.
+        """
         self.names, self.sources = list(sources), list(sources.values())
         self.samples = [source.split for source in self.sources]
         self.weights, self._is_grouped = weights, is_grouped
@@ -90,6 +101,7 @@ class MixedOrder(OrderStage):
         self._lay_out(seed, self._best_lanes(), self._best_window())
 
     def _best_lanes(self) -> int:
+        """A number of lanes that every large source's own lanes divide, so that each rank reads only its share."""
         large = (
             each for each in self.sources if each.size * training_row_bytes(each.split.store) >= _LEAST_BYTES_FOR_LANES
         )
@@ -97,11 +109,15 @@ class MixedOrder(OrderStage):
         return math.lcm(*lanes) if math.lcm(*lanes) <= _MOST_LANES else min(max(lanes), _MOST_LANES)
 
     def _best_window(self) -> int:
-        """A window that is sorted is held in memory, so it is no larger than a source's own."""
+        """The positions in a window.
+
+        One that is sorted by length is held in memory, so it is no larger than a source's.
+        """
         own = min(each.order.block_rows * each.order.window_blocks for each in self.samples)
         return min(STRETCH, max(_SMALLEST_WINDOW, own)) if self._is_grouped else STRETCH
 
     def _lay_out(self, seed: int, lanes: int, window: int) -> None:
+        """Set the interleaving's seed and lanes, and round its window and unit to whole cycles of layers."""
         cycle = 1 if lanes == 1 else lanes * LAYERS_IN_CYCLE
         window = power_of_two(window) if lanes == 1 else max(1, window // cycle) * cycle
         unit = window if self._is_grouped else cycle
@@ -124,6 +140,7 @@ class MixedOrder(OrderStage):
         return [SourceCursor(source.epoch, source.size) for source in self.sources]
 
     def _by_source(self, ids: Array, values_of: Callable[[SplitOrder, Array], Array]) -> Array:
+        """A value for each id of the mix, from calling ``values_of`` with each source and that source's own ids."""
         values = np.empty(len(ids), np.int64)
         for number, (source, cursor) in enumerate(zip(self.sources, self._cursors)):
             for _, own, places in cursor.parts(*turns_of(number, ids)):
@@ -166,7 +183,10 @@ class MixedOrder(OrderStage):
         return order, order._go_on(saved, list(turns.values()))  # noqa: SLF001
 
     def _go_on(self, saved: _SavedMix, turns: list[int]) -> EpochPosition:
-        """Finish making an order from a state. ``turns`` are the sources' at the start of the state's unit."""
+        """Make this new order continue a saved state, and return the position at which to go on.
+
+        ``turns`` says how many samples each source had supplied at the start of the unit in which the state was saved.
+        """
         epoch, position, plan = saved.epoch, saved.position, saved.plan
         names = [name for name, _ in plan.weights] if plan else list(saved.sources)
         size = sum(source.size for name, source in zip(self.names, self.sources) if name in names)
@@ -183,12 +203,13 @@ class MixedOrder(OrderStage):
             if self._plan.is_like(earlier):
                 self._plan = earlier
                 return EpochPosition(epoch, position)
-            # The samples of a unit are no prefix of their sources' orders, so new weights begin only at its end.
+            # Within a unit, a source's samples come out of order. New weights begin only at the unit's end, or some
+            # samples would be lost or repeated.
             change = size if change > self._plan.last_unit else change
             if self._is_grouped and change > position:
                 notice(f"The new weights hold after the {change - position:,} rows that were grouped before the save.")
             self._change, turns = _WeightChange(epoch, change, earlier), earlier.turns_at(epoch, change).tolist()
-        # An epoch that was over stays so, though a further source makes epochs longer.
+        # If the saved epoch had ended, it stays ended, even if an added source has made epochs longer.
         self._plan = self._plan.going_on(epoch, self.size if change == size else change, turns)
         return EpochPosition(epoch, self.size if position == size and not plan else position)
 
@@ -218,10 +239,10 @@ class MixedOrder(OrderStage):
 
 
 def _resumed(name: str, source: SplitOrder, state: State) -> tuple[SplitOrder, int]:
-    """The source's order, and how many samples it has given."""
+    """Resume one source's order from its state. Also return how many samples the source has supplied."""
     epoch: Any = state.get("epoch")
     try:
-        # It is below 0 where the mix was sent back to before the source joined.
+        # The epoch is negative if the mix was sent back to a time before this source joined.
         order, place = source.resumed(state | {"epoch": abs(epoch)} if type(epoch) is int else state)
     except StateError as error:
         raise StateError(f"For the source {name!r}: {error}") from None

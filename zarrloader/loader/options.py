@@ -1,4 +1,7 @@
-"""A loader's arguments, checked against each other and against the store, and the chain that they make."""
+"""Checks a loader's arguments against each other and against the store, and builds its ``Chain``.
+
+``Repository.loader`` calls ``open_chain``. Mixes and datasets use some of the same steps.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import one_of, optional_number, parse_size, whole_number
 
-#: Each kind of sample but the single row, by the option that asks for it.
+#: The kinds of sample other than the single row, by the option that asks for each.
 KINDS: Mapping[str, type[Samples]] = {"sequence": SequenceSamples, "offsets": OffsetSamples, "patch": PatchSamples}
 
 _SIGNATURES = {
@@ -71,7 +74,10 @@ class LoaderRequest(SampleOptions):
 
 
 def refuse_pairs_without_meaning(request: LoaderRequest, with_new_axis: Iterable[Field]) -> None:
-    """Any two options that are not named here go together. The fields are those that give several rows to a sample."""
+    """Refuse options that cannot go together. Every pair that is not named here must work.
+
+    ``with_new_axis`` has the fields that would get an axis for the several rows of a sample.
+    """
     drawn_by = [option for option in ("balance", "weights") if getattr(request, option) is not None]
     kinds = [option for option in KINDS if getattr(request, option) is not None]
     has_several_rows = kinds not in ([], ["patch"])
@@ -103,6 +109,7 @@ def refuse_pairs_without_meaning(request: LoaderRequest, with_new_axis: Iterable
 
 
 def open_source(manifest: CommittedManifest, request: LoaderRequest) -> StoreSource:
+    """Choose the samples, the keys and the conversions for one split."""
     store = manifest.store
     kind = next((kind for option, kind in KINDS.items() if getattr(request, option) is not None), Samples)
     own = {key: store.field(name) for key, name in kind.own_keys(request).items()}
@@ -145,7 +152,7 @@ def chain_of(
     order: OrderStage,
     spec: BatchSpec,
 ) -> Chain:
-    """Loaders and mixes are alike from their order on."""
+    """Add the grouping by length and the batching to an order. Plain loaders and mixes share this last step."""
     one_of(request.last, "last", ("keep", "drop", "pad"))
     if request.group_by_length:
         order = GroupedByLength(order, spec.shaping.measure)
@@ -153,6 +160,7 @@ def chain_of(
 
 
 def batch_spec(request: LoaderRequest, sources: Mapping[str, StoreSource], needed: tuple[str, ...]) -> BatchSpec:
+    """Describe the batches that the request asks for. ``needed`` has the fields that the user named."""
     for name, signature in _SIGNATURES.items():
         if getattr(request, name) is not None and not callable(getattr(request, name)):
             raise UsageError(f"{name} must be a function that takes {signature}.")

@@ -1,4 +1,7 @@
-"""The stage that puts samples in order: its interface, and the order that groups another by length."""
+"""The interface of a loader's order stage, and the order that regroups another one by length.
+
+The package ``order`` has the algorithms. The classes here apply them to samples, and save and check states.
+"""
 
 from __future__ import annotations
 
@@ -22,18 +25,18 @@ AS_IT_WAS = "Make the loader as it was then."
 
 
 class OrderStage(ABC):
-    """The ids of the samples in each epoch. An order knows neither the batch size nor the ranks, and never changes."""
+    """Gives the ids of the samples in each epoch. It knows neither the batch size nor the ranks, and never changes."""
 
-    #: One for each store that is read.
+    #: The samples of each store that is read.
     samples: Sequence[Samples]
-    #: In a mix, the name of each.
+    #: In a mix, the name of each source.
     names: Sequence[str] = ()
     size: int
     seed: int
     shuffle: bool
     #: Positions that are equal modulo this come from the same blocks, so a rank that takes them reads only its share.
     lanes: int
-    #: What messages call the samples, and words for their order.
+    #: For messages: a name for the samples, such as 'train', and a description of their order.
     title: str
     description: str
     #: Whether every epoch is the same, and whether a rank takes one slice of each step.
@@ -41,7 +44,7 @@ class OrderStage(ABC):
     is_sliced = False
 
     def __getstate__(self) -> dict[str, Any]:
-        """What an order has worked out may be large, so it is left out of a pickle."""
+        """Leave cached properties out of a pickle, since they may be large and can be computed again."""
         kind = type(self)
         return {key: own for key, own in vars(self).items() if not isinstance(getattr(kind, key, 0), cached_property)}
 
@@ -49,30 +52,41 @@ class OrderStage(ABC):
     def epoch(self, number: int) -> Epoch: ...
 
     def size_of(self, epoch: int) -> int:
+        """The samples in one epoch.
+
+        It differs from ``size`` only in an epoch in which a mix resumed with other sources.
+        """
         return self.size
 
     @abstractmethod
     def rows(self, ids: Array) -> Array:
-        """What batches give as ``_row``."""
+        """The row number of each id, which batches give as ``_row``."""
 
     @abstractmethod
     def lengths(self, ids: Array, measure: LengthMeasure) -> Array: ...
 
     @abstractmethod
-    def state(self, place: EpochPosition) -> State: ...
+    def state(self, place: EpochPosition) -> State:
+        """The JSON data that saves this order at a position."""
 
     @abstractmethod
     def resumed(self, state: Any) -> tuple[OrderStage, EpochPosition]:
-        """The order that a state was saved on, and its place. Raises ``StateError`` if this one cannot become it."""
+        """The order that a state was saved on, and its position.
+
+        Raises ``StateError`` if the state does not fit this loader.
+        """
 
     @property
     def ungrouped(self) -> OrderStage:
+        """This order without ``group_by_length``."""
         return self
 
 
 class GroupedByLength(OrderStage):
+    """Reorders each window of another order, so that the samples of a batch have similar lengths."""
+
     def __init__(self, inner: OrderStage, measure: LengthMeasure, by_lanes: bool = True) -> None:
-        """Only a run that began with ``length-1`` sorts whole windows although they have lanes."""
+        """``by_lanes`` is False only for a run that began with ``length-1``, which sorts each window as a whole."""
         self._inner, self._measure = inner, measure
         self.samples, self.size, self.seed, self.shuffle = inner.samples, inner.size, inner.seed, inner.shuffle
         self.lanes, self.repeats, self.is_sliced = inner.lanes if by_lanes else 1, inner.repeats, inner.is_sliced
@@ -96,7 +110,7 @@ class GroupedByLength(OrderStage):
         return self._inner
 
     def _identity(self, samples: Sequence[Samples]) -> str:
-        """Equal for two loaders that take the same lengths."""
+        """A digest for saved states, which is equal for two loaders that measure the same lengths."""
         fields, max_length, pad_multiple = self._measure
         stored = [(each.store, each.field_of(key)) for each in samples for key in fields]
         editions = {f"{name}@{store.edition(name)}" for store, name in stored if name in store.fields}

@@ -1,4 +1,4 @@
-"""Where a loader stands, and every way in which that can change."""
+"""Where a loader stands in its epochs, and every way in which that can change."""
 
 from __future__ import annotations
 
@@ -12,33 +12,37 @@ from zarrloader.order.steps import Steps
 # A position is one array of integers, so that it can live in memory that DataLoader workers share.
 _EPOCH = 0  # with _START: where the current pass began, or where the next one begins
 _START = 1
-_JUMPS = 2  # how often those two were set; a pass that began before the last jump no longer counts
+_JUMPS = 2  # how often those two were set; a pass that began before the last jump is ignored
 _STEPS = 3  # the length of the current pass
-_HANDED = 4  # its batches that were handed over
-_TRAINED = 5  # those that a framework has confirmed, where one does
+_HANDED = 4  # how many of its batches were handed to the consumer
+_TRAINED = 5  # how many of them a framework has confirmed as trained on, or _UNSET
 _ENDED = 6  # 1 once the consumer has asked for the batch after the last
-_RESTARTS = 7  # passes from this place that were cut short
-_ANNOUNCED = 8
-_STATES = 9  # how many states have been loaded. The latest follows the cells, as text
+_RESTARTS = 7  # how many passes from this place were cut short
+_ANNOUNCED = 8  # 1 once the messages for the first pass have been given
+_STATES = 9  # how many states have been loaded; the text of the latest follows these cells
 _CELLS = 10
 
 _UNSET = -1
 
 
 class EpochPosition(NamedTuple):
+    """An epoch, and a position within it."""
+
     epoch: int
-    #: How many rows of the epoch come before it, over all ranks.
+    #: How many samples of the epoch come before this position, counted over all ranks.
     start: int
 
 
 class LoaderPosition:
-    """The only code that changes where a loader stands.
+    """Tracks a loader's progress. No other code changes where a loader stands.
 
-    A pass goes through ``request_pass``, ``start_pass``, ``hand_over`` for each batch, and ``end_pass``.
-    It may be dropped after any of them: the next pass then repeats it, unless every batch was handed over.
+    A pass calls ``request_pass``, then ``start_pass``, then ``hand_over`` for each batch, and last ``end_pass``. The
+    consumer may drop the pass after any of them. The next pass then starts from the same place again, unless every
+    batch was handed over.
     """
 
     def __init__(self, state_bytes: int = 0) -> None:
+        """``state_bytes`` is the room that is kept for the text of a loaded state."""
         self._live_in(np.zeros(_CELLS + state_bytes // 8, np.int64))
         self.jump(EpochPosition(0, 0))
 
@@ -54,15 +58,15 @@ class LoaderPosition:
 
     @property
     def memory(self) -> Any:
-        """The array or tensor that the position lives in. Only for telling what kind of memory that is."""
+        """The array or tensor that holds the position. Adapters look at it only to see whether it is shared memory."""
         return self._memory
 
     def move_to(self, memory: Any) -> None:
-        """Live in ``memory`` from now on: an int64 array or tensor as long as the present one."""
+        """Keep the position in ``memory`` from now on, which is an int64 array or tensor as long as the present one."""
         np.asarray(memory)[:] = self._cells
         self._live_in(memory)
 
-    # What it says
+    # Reading the position
 
     @property
     def states_loaded(self) -> int:
@@ -70,7 +74,7 @@ class LoaderPosition:
 
     @property
     def loaded_state(self) -> bytes:
-        """The latest, in whichever of the processes that share the position it was loaded."""
+        """The text of the latest state that any of the processes which share the position has loaded."""
         return np.asarray(self._memory)[_CELLS:].tobytes().rstrip(b"\0")
 
     @property
@@ -104,12 +108,12 @@ class LoaderPosition:
 
     @property
     def used(self) -> int:
-        """The batches of the current pass that a framework has confirmed, or else those that were handed over."""
+        """How many batches of the current pass a framework has confirmed, or else how many were handed over."""
         cells = self._cells
         return cells[_HANDED] if cells[_TRAINED] == _UNSET else cells[_TRAINED]
 
     def checkpoint(self, steps: Steps, consumed: int | None = None) -> EpochPosition:
-        """Where to resume after ``consumed`` of the current pass's ``steps``: by default, all that were used."""
+        """Where to resume after ``consumed`` of the current pass's steps. By default, ``used`` steps are consumed."""
         cells = self._cells
         if consumed is None:
             consumed = self.used
@@ -122,7 +126,7 @@ class LoaderPosition:
     # Jumps
 
     def jump(self, place: EpochPosition) -> None:
-        """Make the next pass begin at ``place``, and disown any that is under way."""
+        """Make the next pass begin at ``place``. A pass that is under way no longer moves the position."""
         cells = self._cells
         cells[_EPOCH], cells[_START] = place
         cells[_STEPS] = _UNSET
@@ -133,7 +137,10 @@ class LoaderPosition:
         cells[_JUMPS] += 1
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch. Naming an unfinished current one keeps the place, as a resume needs."""
+        """Go to the start of an epoch.
+
+        Naming the unfinished current epoch keeps the position, as a resumed run needs.
+        """
         if epoch != self.origin.epoch or self.handed_all:
             self.jump(EpochPosition(epoch, 0))
         self.reset_restarts()
@@ -150,7 +157,10 @@ class LoaderPosition:
     # A pass
 
     def request_pass(self) -> None:
-        """An iterator was made: for the next epoch after a finished pass, else for the same place again."""
+        """Report that an iterator was made.
+
+        It begins the next epoch after a finished pass, and else the same place again.
+        """
         cells = self._cells
         if self.handed_all:
             self.jump(self.upcoming)
@@ -160,12 +170,15 @@ class LoaderPosition:
         cells[_TRAINED] = _UNSET
 
     def start_pass(self, length: int) -> int:
-        """The first batch was asked for. Returns the ticket with which the pass reports its progress."""
+        """Report that the first batch was asked for.
+
+        Returns a ticket, which tells this pass from those before a jump.
+        """
         self._cells[_STEPS] = length
         return self._cells[_JUMPS]
 
     def hand_over(self, ticket: int, handed: int) -> None:
-        """Call it before the consumer gets the batch, or a checkpoint would repeat that batch."""
+        """Report a batch. Call this before the consumer gets it, or a checkpoint would repeat that batch."""
         if self._cells[_JUMPS] == ticket:
             self._cells[_HANDED] = handed
 
@@ -176,11 +189,11 @@ class LoaderPosition:
     # What frameworks add
 
     def end_if_handed_all(self) -> None:
-        """For a consumer that will not come back after the last batch."""
+        """End the pass for a consumer that will not ask again after the last batch."""
         self._cells[_ENDED] = int(self.handed_all)
 
     def reset_restarts(self) -> None:
-        """The restarts so far were meant, so they are no reason for a warning."""
+        """Forget the restarts so far. A framework made them on purpose, so they should not lead to a warning."""
         self._cells[_RESTARTS] = 0
 
     def await_training(self) -> None:
@@ -193,7 +206,7 @@ class LoaderPosition:
         cells[_TRAINED] = min(cells[_STEPS], so_far + batches)
 
     def claim_announcement(self) -> bool:
-        """True only the first time, in whichever of the processes that share the position."""
+        """Return True on the first call only, counted over all the processes that share the position."""
         first = not self._cells[_ANNOUNCED]
         self._cells[_ANNOUNCED] = 1
         return first

@@ -1,4 +1,8 @@
-"""Which rank of how many this process is."""
+"""Finds out which rank this process is in distributed training, and how many ranks there are.
+
+The user's ``rank`` and ``world_size`` come first. Then come a running trainer, an adapter, an initialised framework,
+and last the environment variables of launchers such as torchrun, MPI and Slurm.
+"""
 
 from __future__ import annotations
 
@@ -33,16 +37,18 @@ _INTERACTIVE_STEP = str(0xFFFFFFFA)
 class Ranks(NamedTuple):
     rank: int
     world_size: int
-    #: Where they were detected; None if they were asked for, or there is only this process.
+    #: Where the numbers were detected, for messages. It is None if the user gave them, or if there is only this
+    #: process.
     origin: str | None = None
 
 
-#: How to ask each trainer that is running for its ranks. The last to start decides, for every loader in the process.
+#: For each running Lightning trainer, a function that returns its ranks. The last to start decides for every loader in
+#: the process.
 running_trainers: dict[object, Callable[[], Ranks]] = {}
 
 
 def detect() -> Ranks:
-    """What a framework says outranks the variables, which may be left over or be meant for another program."""
+    """Ask the frameworks first, because environment variables may be left over or meant for another program."""
     return _from_framework() or _from_variables() or Ranks(0, 1)
 
 
@@ -73,7 +79,10 @@ def _from_variables() -> Ranks | None:
 
 
 def _launchers() -> list[tuple[str, str]]:
-    """The variables that may be believed. A program that is started from a Slurm shell runs once, not once a task."""
+    """The pairs of variables that can be trusted.
+
+    A program that is started from an interactive Slurm shell inherits the task's variables, but runs only once.
+    """
     if not _in_slurm_shell():
         return _LAUNCHERS
     # srun may have set PMI's variables too. An mpiexec in the shell sets them anew, along with this one.
@@ -97,7 +106,7 @@ def _in_slurm_shell() -> bool:
 
 
 def _command_of(pid: str) -> list[str]:
-    """Empty where the process cannot be seen, as from a container."""
+    """The command line of a process. It is empty if the process cannot be seen, as from inside a container."""
     if not pid.isdigit():
         return []
     try:
@@ -154,14 +163,17 @@ def _is_worker_of(pid: int) -> bool:
 
 
 class RankChoice:
-    """A loader's ``rank`` and ``world_size``. What they leave open is detected whenever it is needed."""
+    """A loader's options ``rank`` and ``world_size``.
+
+    What the user left out is detected anew each time it is needed.
+    """
 
     def __init__(self, rank: int | None, world_size: int | None) -> None:
         self.asked = optional_number(rank, "rank"), optional_number(world_size, "world_size", 1)
         self._followed: Ranks | None = None
         self._when_pickled: _KnownRanks | None = None
         if None not in self.asked:
-            self.resolve()  # they are wrong whatever happens later
+            self.resolve()  # refuse an impossible pair now, since no detection can mend it
 
     def __getstate__(self) -> dict[str, Any]:
         return {"asked": self.asked, "found": self._find()}
@@ -169,7 +181,8 @@ class RankChoice:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.asked, self._followed = state["asked"], None
         found = state.get("found")
-        # A copy within one process may be used much later, so the workers that are forked then must look anew.
+        # What was found counts only in another process. A copy within this process may be used much later, and workers
+        # that are forked then must detect the ranks anew.
         self._when_pickled = found if found and found.pid != os.getpid() else None
 
     def _find(self) -> _KnownRanks:
@@ -181,7 +194,10 @@ class RankChoice:
         return _KnownRanks(os.getpid(), detect(), is_sharded_by_accelerate())
 
     def follow(self, ranks: Ranks | None) -> None:
-        """Use a framework's data-parallel ranks, where detected ones would count every process. None undoes it."""
+        """Use a framework's data-parallel ranks, since detection would count every process as a rank.
+
+        None undoes this.
+        """
         self._followed = ranks
 
     def resolve(self) -> Ranks:

@@ -1,4 +1,4 @@
-"""The row numbers of passes, without reading any data."""
+"""Gives the row numbers of a loader's passes without reading data, for ``Loader.sampler`` and for ``add_fields``."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _MOST_RECENT_PASSES = 8
 
 
 class _SampledLoader(Protocol):
+    """The part of ``BatchStream`` that a sampler needs. That class imports this module, so it cannot be named here."""
+
     def pass_length(self) -> int: ...
     def upcoming_rows(self) -> Iterator[Array]: ...
     def set_epoch(self, epoch: int) -> None: ...
@@ -44,7 +46,10 @@ class Sampler:
 
 @dataclass(eq=False)
 class PassRows:
-    """One rank's pass. It holds no batch and no thread, and works out row numbers only when they are asked for."""
+    """The row numbers of one rank's pass, computed on request.
+
+    It holds no batch and no thread, so it is cheap to keep.
+    """
 
     order: OrderStage
     steps: Steps
@@ -52,10 +57,11 @@ class PassRows:
     yielded: int = 0
 
     def rows(self) -> Iterator[Array]:
-        """Some at a time."""
+        """Yield the row numbers, one window at a time."""
         return map(self.order.rows, self.steps.shares(self.order.epoch(self.steps.epoch)))
 
     def batches(self) -> Iterator[Array]:
+        """Yield the row numbers, one batch at a time."""
         parts, rows = self.rows(), np.zeros(0, np.int64)
         for size in self.steps.sizes(0, self.steps.count):
             while len(rows) < size:
@@ -64,11 +70,12 @@ class PassRows:
             rows = rows[size:]
 
 
-#: The latest passes of this process's loaders, by which ``add_fields`` notices values that are in a loader's order.
+#: The latest passes of this process's loaders. `add_fields` uses them to notice values that are in a loader's order and
+#: not in the store's.
 latest_passes: deque[PassRows] = deque(maxlen=_MOST_RECENT_PASSES)
 
 
 def recent_passes(url: str) -> list[PassRows]:
-    """Those over one repository, the latest first."""
+    """The remembered passes over one repository, the latest first."""
     passes = reversed(latest_passes.copy())
     return [each for each in passes if any(samples.store.storage.url == url for samples in each.order.samples)]

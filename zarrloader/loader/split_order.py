@@ -1,4 +1,7 @@
-"""The order of one split: in store order, shuffled or drawn. It writes and checks that split's part of a state."""
+"""The order stage for one split: in store order, shuffled, balanced or weighted.
+
+It also writes a loader's state, and checks that a loaded state describes the same samples in the same order.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ _INT64_END = 2**63
 
 
 class OrderOptions(NamedTuple):
-    """The loader's arguments of these names, checked. None leaves them to the split."""
+    """The loader's checked options for its order. If ``shuffle`` is None, the split's name decides."""
 
     shuffle: bool | None
     balance: str | None
@@ -39,8 +42,10 @@ class OrderOptions(NamedTuple):
 
 
 class SplitOrder(OrderStage):
+    """The order of one split's samples, with the algorithms that its manifest names."""
+
     def __init__(self, samples: Samples, options: OrderOptions, seed: int | None, shuffle: bool | None = None) -> None:
-        """``shuffle`` is that of a state, which counts where the arguments leave it open."""
+        """``shuffle`` comes from a loaded state. It counts only if ``options.shuffle`` is None."""
         self.shuffle = next(each for each in (options.shuffle, shuffle, not samples.for_evaluation) if each is not None)
         samples = samples.for_order(self.shuffle)
         self.split, self.options = samples, options
@@ -49,16 +54,17 @@ class SplitOrder(OrderStage):
         self.repeats = not self.shuffle
         self.is_sliced = not self.shuffle and samples.slices_store_order
         self.description = "shuffled" if self.shuffle else "in store order"
-        if self._table is not None:  # making it refuses wrong arguments now, and not in the first pass
+        if self._table is not None:  # building the table refuses wrong arguments now, and not in the first pass
             self.description = f"balanced by {options.balance}" if options.balance else "drawn by weight"
 
     @property
     def lanes(self) -> int:  # type: ignore[override]
-        """A block of one row is never shared, so such a split needs no lanes."""
+        """Lanes keep ranks from reading the same block. Blocks of one row are never shared, so they need no lanes."""
         return self.split.lanes if self.shuffle and self.split.order.block_rows > 1 else 1
 
     @cached_property
     def _table(self) -> balance.ClassTable | weights.WeightTable | None:
+        """The table that the epochs of ``balance`` or ``weights`` are drawn from. None if neither option is set."""
         if self.options.balance is not None:
             return self.split.class_table(self.options.balance, missing_is_a_class=self.split.as_in_format_2)
         return None if self.options.weights is None else weight_table(self.split, self.options.weights)
@@ -67,6 +73,7 @@ class SplitOrder(OrderStage):
         return self.split.with_ids(self._numbers_in(number), derive(self.seed, self.split.name, number))
 
     def _numbers_in(self, number: int) -> Epoch:
+        """An epoch of sample numbers. Except for patches, those are the ids already."""
         split, table = self.split, self._table
         split.manifest.require_unseen_by_resumed_run(split.name)
         if isinstance(table, balance.ClassTable):
@@ -155,7 +162,13 @@ class SplitOrder(OrderStage):
             )
 
     def _samples_saved_on(self, state: State, as_in_format_2: bool) -> Samples:
-        """The samples in the state's own version where the loader may change to it, and else in the loader's."""
+        """The samples that a state was saved on.
+
+        Raises a ``StateError`` that names the difference if there are none such.
+
+        They are looked for in the state's own manifest version, unless the user has pinned a version, and then in the
+        loader's.
+        """
         ref, ours = str(state["manifest"]), self.split.split
         # The state may come from another copy, where the number meant another version. Format 1 has no id.
         anywhere = f"{ref.partition('@')[0]}@{state['manifest_id']}" if "manifest_id" in state else ref
@@ -166,7 +179,8 @@ class SplitOrder(OrderStage):
         for split in [ours] if saved is None or saved.version == ours.version else [saved, ours]:
             if (samples := self.split.of(split, as_in_format_2).for_order(state["shuffle"])).identity == state["order"]:
                 return samples
-        # Another way to say the same samples is as good, so the texts of selections only explain a refusal.
+        # Other options that choose the same samples are accepted above. So the text of the selection serves only to
+        # explain a refusal.
         then, now = (text or "the whole split" for text in (state.get("selection"), _text_of(samples)))
         if then != now:
             raise StateError(f"The state was saved with {then}, and this loader has {now}. {AS_IT_WAS}")
@@ -179,6 +193,7 @@ class SplitOrder(OrderStage):
 
 
 def _text_of(samples: Samples) -> str:
+    """The options that chose the samples, as short ASCII text for a state."""
     return printable(samples).encode("ascii", "replace").decode()[:_LONGEST_SELECTION]
 
 
@@ -197,6 +212,7 @@ def _refuse_if_rows_were_erased(state: State, ours: Samples) -> None:
 
 
 def require_fields(samples: Samples, needed: Sequence[str]) -> None:
+    """Refuse a state that leads to a version of the store which lacks fields that the loader needs."""
     if lacking := [
         name for name in map(samples.field_of, needed) if name not in {*samples.store.fields, *samples.own_fields}
     ]:
@@ -207,6 +223,6 @@ def require_fields(samples: Samples, needed: Sequence[str]) -> None:
 
 
 def require_in_range(numbers: list[Any], size: int) -> None:
-    """The last of the numbers is a position."""
+    """Refuse a state's numbers unless they are whole and not negative. The last is a position, and at most ``size``."""
     if not all(type(number) is int and 0 <= number < _INT64_END for number in numbers) or numbers[-1] > size:
         raise StateError(f"The state's seed, epoch or position is out of range: {numbers}. It is damaged.")

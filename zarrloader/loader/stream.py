@@ -1,4 +1,4 @@
-"""A loader's passes: its chain, run from its position on this rank."""
+"""``BatchStream``, which runs a loader's passes. A pass is one iteration, from a position to the end of its epoch."""
 
 from __future__ import annotations
 
@@ -29,9 +29,10 @@ from zarrloader.store.schema import PADDING_ROW
 from zarrloader.text import notice, plural, whole_number
 from zarrloader.timings import Timings
 
-#: A peek or two is usual. More restarts than that look like a loop that cuts every epoch short.
+#: Looking at the first batch once or twice is usual. This many restarts suggest a loop that cuts every epoch short.
 _SUSPICIOUS_RESTARTS = 3
-#: The room for a loaded state: for each store, and for the history of a mix's categories.
+#: The room for a loaded state in the position's shared memory: for each store, and for the history of a mix's
+#: categories.
 _STATE_BYTES, _HISTORY_BYTES = 4 << 10, 64 << 10
 
 _streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
@@ -53,10 +54,15 @@ class _Pass(NamedTuple):
 
 
 class BatchStream:
-    """What is behind a ``Loader``, and the ``BatchSource`` of its adapters."""
+    """Runs a chain from a position for this rank, and owns the threads and processes that do the work.
+
+    ``Loader`` is its public face, and adapters use it through the protocol ``BatchSource``, which documents its
+    methods.
+    """
 
     def __init__(self, chain: Chain, rank_choice: RankChoice, position: LoaderPosition | None = None) -> None:
-        # Each live prefetcher, with the pass that it has run ahead into, or None while a pass uses it.
+        # Each live prefetcher, with the next pass if it is idle and reading ahead into that, or None while a pass is
+        # using it.
         self._prefetchers: dict[Prefetcher, _Pass | None] = {}
         self._processes: BatchProcesses | None = None
         self._said: set[str] = set()
@@ -74,7 +80,7 @@ class BatchStream:
 
     @property
     def chain(self) -> Chain:
-        """A state may have been loaded by another process that shares the position."""
+        """The current chain. It is rebuilt if another process that shares the position has loaded a state."""
         if self._states_loaded != (loaded := self.position.states_loaded):
             self._chain, self._states_loaded = self._chain.resumed(json.loads(self.position.loaded_state))[0], loaded
         return self._chain
@@ -83,7 +89,7 @@ class BatchStream:
     def sampler(self) -> Sampler:
         return Sampler(self)
 
-    # Where it stands
+    # The position and the state
 
     def steps(self, place: EpochPosition) -> Steps:
         return self.chain.steps(self.rank_choice.resolve(), place)
@@ -171,14 +177,18 @@ class BatchStream:
                         self._say(prefetcher.notices())
                     yield batch
         except BaseException as error:
-            # A framework that counts batches drops its iterator just as a `break` does, but it will be back.
+            # A framework that counts batches drops its iterator after the last one, just as a `break` does. It will be
+            # back for the next epoch, so its prefetcher is kept.
             if not (isinstance(error, GeneratorExit) and handed == length and spec.finish is not None):
                 self._discard(prefetcher)
             raise
         position.end_pass(ticket)
 
     def _prefetcher_for(self, wanted: _Pass) -> Prefetcher:
-        """The one that has run ahead into this very pass, or else a new one. Any other idle one is closed."""
+        """The idle prefetcher that has read ahead into exactly this pass, or else a new one.
+
+        Other idle ones are closed.
+        """
         for prefetcher, ahead in list(self._prefetchers.items()):
             if ahead not in (None, wanted) or not prefetcher.usable:
                 self._discard(prefetcher)
@@ -235,7 +245,10 @@ class BatchStream:
             notice(message)
 
     def _announce(self, steps: Steps, ranks: Ranks) -> None:
-        """What holds for every pass is said once."""
+        """Warn of empty batches in this pass.
+
+        On the first pass only, also report detected ranks and wasteful settings.
+        """
         _warn_of_empty_batches(steps, stacklevel=5)
         if not self.position.claim_announcement():
             return

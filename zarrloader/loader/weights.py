@@ -1,4 +1,4 @@
-"""A loader's ``weights``, read and checked."""
+"""Checks a loader's option ``weights``, and reads it into the ``WeightTable`` that epochs are drawn from."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _REAL_NUMBERS = "biuf"
 
 
 def checked_weights(weights: Any, split: SplitView) -> str | Array | None:
-    """A field's name, or a new array with a weight for each row number."""
+    """The option as a field's name, or as a new array with a weight for each row number."""
     if weights is None or isinstance(weights, str):
         return weights
     rows = split.manifest.opened.rows
@@ -40,7 +40,7 @@ def checked_weights(weights: Any, split: SplitView) -> str | Array | None:
 
 
 def _as_series(weights: Any) -> Any:
-    """A pandas Series, or an xarray with a coordinate as one. None for what has no labels."""
+    """The weights as a pandas Series, if they are one or are a DataArray with a coordinate. Otherwise None."""
     pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")
     if xarray and isinstance(weights, xarray.DataArray) and weights.ndim == 1 and weights.indexes:
         return weights.to_series()
@@ -48,7 +48,7 @@ def _as_series(weights: Any) -> Any:
 
 
 def _by_index(series: Any, split: SplitView, rows: int) -> Array:
-    """By row number, with NaN for the rows that it lacks."""
+    """Match a Series to the rows by its index. Rows that it lacks get NaN, and must not be in the split."""
     index = series.index
     remedy = f"Index it by {ROW}, or pass weights.to_numpy() if it has a value for every row, in store order."
     if index.name not in (None, ROW, SAMPLE) or index.dtype.kind not in "iu" or index.hasnans:

@@ -1,7 +1,8 @@
-"""What a draw has made of the rows before an append, which ``ratios-2`` then evens out.
+"""Traces which of today's splits came from which split of an earlier draw.
 
-Later rules have changed those rows since. A row that one of them has divided further still counts for the split that
-the draw gave it. A row that one of them has moved or excluded does not count at all.
+When rows are appended, ``ratios-2`` evens out the draw's ratios, so it has to count the rows that each of the draw's
+splits has. Later rules may have changed those splits. A row that a later rule has divided further still counts for the
+split that the draw gave it. A row that was moved or excluded does not count at all.
 """
 
 from __future__ import annotations
@@ -15,13 +16,17 @@ from zarrloader.store.store import Store
 
 
 class SplitAncestry(NamedTuple):
-    #: For each split of today, the draw's split that its rows came from.
+    #: For each of today's splits, the split of the draw that its rows came from.
     origins: dict[str, str]
+    #: The later moves and exclusions, whose rows do not count.
     moves: list[Rule]
 
 
 def trace_splits(store: Store, draw: Rule, earlier: Sequence[Rule]) -> SplitAncestry | None:
-    """None where the rules no longer tell, as when two of them fill one split."""
+    """Follow the splits of ``draw`` through the ``earlier`` rules.
+
+    None if they cannot be traced, as when two rules fill one split.
+    """
     written = [rule for rule in earlier if rule.first_row == 0]
     alike = [number for number, rule in enumerate(written) if rule.core_keys == draw.core_keys]
     if not alike:
@@ -36,7 +41,7 @@ def trace_splits(store: Store, draw: Rule, earlier: Sequence[Rule]) -> SplitAnce
 
 
 def _foreign_splits(store: Store, draw: Rule, before: Sequence[Rule]) -> set[str]:
-    """Those that hold rows which the draw never saw."""
+    """The splits that hold rows which the draw did not divide."""
     if not draw.divided_splits:
         return set()
     splits: set[str] = set()

@@ -1,7 +1,8 @@
-"""The versions of the manifests that become visible together with appended rows or added fields.
+"""Keeps the manifests in step with the store when rows are appended or fields are added.
 
-They are written before the store's root, and a reader passes over versions on data that the root does not have yet.
-If the writer is killed in between, the next one deletes them. A marker says which they are.
+The writer commits a new version of every manifest first, and the store's root last. Until the root is written those
+versions are unpublished: readers skip them, because the root does not have their data. A marker file holds their data
+id, so that the next writer can delete them if this one is killed in between.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ _Result = TypeVar("_Result")
 
 
 def write_unpublished_versions(store: Store, rules_for_default: Sequence[Rule] = ()) -> None:
-    """For a writer that holds the lease. ``store`` is the state that it is about to commit."""
+    """Extend every manifest to ``store``, the state that is about to be committed. The caller must hold the lease."""
     store.storage.write(UNPUBLISHED, store.id.encode())
     versions = Versions.of(store)
     for name in sorted(versions.list(), key=parents_first):
@@ -40,7 +41,10 @@ def write_unpublished_versions(store: Store, rules_for_default: Sequence[Rule] =
 
 
 def reconcile_manifests(storage: Storage) -> None:
-    """For whoever holds the lease: make the manifests agree with the root. Repeating this changes nothing."""
+    """Delete unpublished versions whose data was never committed, and extend the manifests that lag behind.
+
+    The caller must hold the lease. Calling this again changes nothing.
+    """
     versions = Versions(storage)
     if never_committed := unpublished_id(storage):
         for name, numbers in versions.list().items():
@@ -51,7 +55,10 @@ def reconcile_manifests(storage: Storage) -> None:
 
 
 def _catch_up(store: Store) -> None:
-    """A manifest may have been made during the append. A killed append of format 1 leaves manifests behind too."""
+    """Extend each manifest that lags behind the store.
+
+    Such a manifest was made during an append, or was left behind by a killed append of format 1.
+    """
     versions = Versions.of(store)
     listed = versions.list()
     for name in sorted(listed, key=parents_first):
@@ -60,7 +67,7 @@ def _catch_up(store: Store) -> None:
 
 
 def edit_newest(store: Store, edit: Callable[[Store], _Result]) -> _Result:
-    """Make an edit on the newest rows, and again if an append comes between."""
+    """Call ``edit`` with the newest state of the store, and call it again if an append commits in the meantime."""
     for _ in range(_MOST_APPENDS_BETWEEN):
         with suppress(Outdated):
             return edit(_ready_for_edits(store))
@@ -68,7 +75,7 @@ def edit_newest(store: Store, edit: Callable[[Store], _Result]) -> _Result:
 
 
 def _ready_for_edits(store: Store) -> Store:
-    """The newest state, once any append that is committing has done so, or has been cleared away."""
+    """The store's newest state, after waiting for a committing append or cleaning up after a killed one."""
     storage = store.storage
     patience = time.monotonic() + 2 * LEASE_SECONDS
     while unpublished_id(storage):

@@ -1,4 +1,4 @@
-"""Apply rules, in order, to an assignment of rows to splits."""
+"""Applies a manifest's rules, one after another, to find the split of every row. ``draft.py`` calls it."""
 
 from __future__ import annotations
 
@@ -25,16 +25,19 @@ from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing, plural, suggest
 
-#: Splits have the codes from 0 up.
+#: Each row has a code. Splits have the codes from 0 up, and these two are for rows that are in no split.
 _UNPLACED = -2
 _EXCLUDED = -1
 _NO_OUTCOME = -1
-#: Rows that are numbered at a time, which bounds the memory of a rule.
+#: Row numbers are listed this many at a time, which bounds the memory that a rule takes.
 _SLAB_ROWS = 1 << 20
 
 
 class _DrawChoices(NamedTuple):
-    """What a draw chooses between: for each outcome, a split's name and code, and its weight."""
+    """The outcomes that a draw chooses between. Each has a split's name, that split's code, and a weight.
+
+    With folds, each fold is an outcome, so the name train occurs several times.
+    """
 
     names: list[str]
     codes: Array
@@ -43,10 +46,11 @@ class _DrawChoices(NamedTuple):
 
 
 class _EarlierCounts(NamedTuple):
-    """The rows that count towards a draw's ratios already."""
+    """For ``ratios-2``: how many rows each outcome of a draw has from before an append."""
 
+    #: For each split's code, the outcome that its rows count towards, or `_NO_OUTCOME`.
     outcome_of_code: Array
-    #: By class and outcome.
+    #: The counts, as a table by class and outcome.
     rows: Array
 
     def add(self, classes: Array, codes: Array) -> None:
@@ -56,15 +60,19 @@ class _EarlierCounts(NamedTuple):
 
 
 class Assignment:
-    """The split of every row while rules are applied.
+    """The split of every row while rules are being applied.
 
-    A rule's ``pool`` is the mask, from the row ``start`` on, of the rows that it may place.
+    Many methods take ``pool`` and ``start``. The pool is a mask of the rows that the current rule may place, and its
+    first entry stands for the row ``start``.
     """
 
     def __init__(self, store: Store, rows: int, splits: dict[str, RowSet], placed: int) -> None:
-        """Start from ``splits``, which account for the first ``placed`` of ``rows`` rows."""
+        """Begin with existing ``splits``, which cover the first ``placed`` of ``rows`` rows.
+
+        Those in none are excluded.
+        """
         self._newest = store
-        #: With the values that the current rule goes by.
+        #: The store with the field values that the current rule goes by. They may have been replaced since.
         self._store = store
         self._codes = np.full(rows, _UNPLACED, np.int16)
         self._codes[:placed] = _EXCLUDED
@@ -86,9 +94,10 @@ class Assignment:
         return self._names.index(name)
 
     def apply(self, rule: Rule, earlier: Sequence[Rule], strict: bool) -> None:
-        """``earlier`` are the rules before it.
+        """Apply one rule. ``earlier`` has the rules before it.
 
-        ``strict`` is for a rule that a person has just written: it must have its intended effect.
+        ``strict`` is for a rule that a person has just written. It raises if the rule matches no row or leaves a split
+        empty, which is acceptable only when a rule is repeated for appended rows.
         """
         assert rule.over is not None
         self._store = self._values_for(rule)
@@ -114,6 +123,7 @@ class Assignment:
         return self._select(self._pool(rule, 0, len(self._codes), strict=False), rule, 0, strict=False)
 
     def _values_for(self, rule: Rule) -> Store:
+        """The store as it was when the rule's ``as_of`` was recorded, or else the newest store."""
         if rule.as_of is None:
             return self._newest
         known = self._newest.place_of(rule.as_of) is not None
@@ -174,6 +184,7 @@ class Assignment:
         return RowSet.union([in_ranges, *map(versions.rows_in, files)])
 
     def _by_value(self, name: str, pool: Array, start: int) -> None:
+        """Make one split for each value of a field."""
         labels = read_labels(self._store, name)
         present = np.flatnonzero(_class_sizes(labels, pool, start))
         if len(present) > MOST_SPLITS:
@@ -192,6 +203,7 @@ class Assignment:
         return as_boolean if as_boolean in self._names else value or "(empty)"
 
     def _cut(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
+        """Apply an ordered rule, which gives each split a range of consecutive rows of each series."""
         assert rule.ordered
         if strict:
             require_source_order(self._store, start, start + len(pool))
@@ -224,6 +236,7 @@ class Assignment:
             self._require_rows_in_each(rule.ordered, pool, start, available)
 
     def _by_key(self, rule: Rule, pool: Array, start: int, strict: bool) -> None:
+        """Apply a keyed rule, which places each row by a hash of its key."""
         choices = self._choices_of(rule, start)
         keys = read_labels(self._store, rule.group_fields)
         present = np.flatnonzero(_class_sizes(keys, pool, start))
@@ -241,6 +254,7 @@ class Assignment:
             self._require_rows_in_each(choices.names, pool, start, plural(len(present), "key"))
 
     def _draw(self, rule: Rule, earlier: Sequence[Rule], pool: Array, start: int, strict: bool) -> None:
+        """Apply a rule with ratios or folds that draws rows, groups or blocks at random."""
         choices = self._choices_of(rule, start)
         labels = read_strata(self._store, rule, np.concatenate([self._codes[:start] >= 0, pool]))
         sizes = _class_sizes(labels, pool, start)
@@ -281,7 +295,8 @@ class Assignment:
             weights = [1] * len(names)
         seed = derive("ratios-1", rule.seed or 0, start, rule.within or "")
         if rule.folds and rule.algorithm == "ratios-2" and start > 0:
-            # A fold's manifest does not know what the others hold. But they can agree to take turns at random.
+            # Each fold's manifest is extended without knowing the others. A shared random order of the folds keeps
+            # small appends from always going to the first one.
             names = [names[fold] for fold in permutation(derive(seed, "folds"), rule.folds)]
         return _DrawChoices(names, np.array([self._code(name) for name in names], np.int16), weights, seed)
 

@@ -1,4 +1,4 @@
-"""Everything that can be wrong with a manifest."""
+"""Looks for damage and leaks in a manifest, for ``Manifest.check`` and ``verify``."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ class Findings(list[str]):
 
 
 def audit(manifest: CommittedManifest) -> Findings:
-    """This also reads the data, to compare the samples."""
+    """Check one version for damage, overlap, leaking groups, rows out of order and duplicates.
+
+    This reads the data too.
+    """
     store, document = manifest.store, manifest.document
     findings = Findings()
 
@@ -103,6 +106,7 @@ def audit_every_version(store: Store) -> list[str]:
 
 
 def _disagreement(store: Store, latest: Document) -> Iterator[str]:
+    """Report a latest version that lags behind the store, and raise if it describes other data."""
     if is_behind(store, latest):
         yield describe_lag(store, latest)
     elif latest.data.id != store.id and latest.data.id != unpublished_id(store.storage):
@@ -112,7 +116,10 @@ def _disagreement(store: Store, latest: Document) -> Iterator[str]:
 def _read_splits(
     document: Document, members: Callable[[str], RowSet], versions: Versions | None
 ) -> tuple[dict[str, RowSet], list[str]]:
-    """The splits that can be read, and what is damaged. ``versions`` has the epochs' lists of blocks, if any does."""
+    """The splits that can be read, and a line for each damaged part.
+
+    ``versions`` holds the recorded block orders. It is None for a manifest from a file, which has none stored.
+    """
     splits = {}
     problems: list[str] = []
     for split in document.splits:
@@ -125,6 +132,7 @@ def _read_splits(
 
 
 def _replay(versions: Versions | None, document: Document, split: str, members: RowSet) -> Iterator[str]:
+    """Compute each recorded epoch again, and report those that differ from their records."""
     planner = EpochPlanner(document.order, members, split)
     for record in document.epochs.get(split, []):
         epoch = planner.shuffled(record.epoch)
@@ -143,7 +151,7 @@ def _overlaps(splits: dict[str, RowSet]) -> Iterator[str]:
 
 
 def _group_scopes(document: Document, splits: dict[str, RowSet]) -> dict[tuple[str, ...], dict[str, RowSet]]:
-    """For the fields of each kind of group, the splits that a draw promised to keep its groups apart in."""
+    """For the fields of each kind of group, the splits of which a rule has promised that they share no group."""
     names: dict[tuple[str, ...], set[str]] = {}
     for rule in rules_in_force(document):
         if rule.group_fields and rule.draws:

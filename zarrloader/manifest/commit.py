@@ -1,4 +1,8 @@
-"""Commit a draft as the next version of a manifest."""
+"""Commits a draft as the next version of a manifest.
+
+Committing takes no lock. A version's file is created only if its number is still free, and a writer that loses that
+race makes its draft again on top of the winner's version.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +33,7 @@ _LONGEST_PAUSE_SECONDS = 0.5
 _MAY_NOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
+#: A function that makes a draft from the manifest's latest version, or from None if the manifest is new.
 Drafter = Callable[[Document | None], Draft]
 
 
@@ -45,12 +50,15 @@ def record_epochs(
 
 
 class BuiltVersion(NamedTuple):
-    #: As it is stored.
+    """A version that has been computed but not yet committed, with the rows of its splits."""
+
+    #: The document as it will be stored, which may be an increment. See `increments.py`.
     document: Document
     members: dict[str, RowSet]
 
 
 def _build(store: Store, versions: Versions, name: str, latest: Document | None, draft: Draft) -> BuiltVersion:
+    """Compute a draft's splits and epochs, write the files that they need, and return the document."""
     rules, splits = compute_splits(store, versions, draft, store.rows)
     base = _extended_version(store, versions, latest, draft, rules)
     known_rules, known_rows = (len(base.rules), base.data.rows) if base else (0, 0)
@@ -79,7 +87,7 @@ def _build(store: Store, versions: Versions, name: str, latest: Document | None,
 
 
 def build_uncommitted(store: Store, name: str, draft: Draft) -> BuiltVersion:
-    """What committing would make, without a number. Nothing is written."""
+    """The version that committing would make, but without a version number. Nothing is written."""
     document, members = _build(store, DryVersions.of(store), name, None, draft)
     content = document.plain()
     del content["version"], content["parent"]
@@ -87,20 +95,25 @@ def build_uncommitted(store: Store, name: str, draft: Draft) -> BuiltVersion:
 
 
 def _has_new_message(versions: Versions, latest: Document, draft: Draft) -> bool:
-    """A script with two messages says the first one again after the second."""
+    """Whether no version has the draft's message yet.
+
+    All versions are searched, because a script that is run again repeats its first message after its last.
+    """
     return bool(draft.message) and all(old.message != draft.message for old in versions.newest_first(latest.name))
 
 
 def _adds_nothing(store: Store, latest: Document, draft: Draft) -> bool:
-    """Tells most repeated calls without computing anything."""
+    """Whether the draft has just the latest version's rules and order. This detects most repeated calls cheaply."""
     is_same = (draft.rules, draft.order, draft.epochs) == (latest.rules, latest.order, latest.recorded_epochs)
     return is_same and draft.base == latest and draft.origin is None and not is_behind(store, latest)
 
 
 def _changes_nothing(versions: Versions, latest: Document, new: Document) -> bool:
+    """Whether a computed version is as good as the latest, so that there is no need to commit it."""
     if new.id != latest.id:
         return False
-    # Rules that give the same rows today may place appended ones differently. One that is only said twice does not.
+    # Other rules may give the same rows today but place appended rows differently, so they need a version. Repeating
+    # the last rule does not.
     if new.rules not in (latest.rules, [*latest.rules, latest.rules[-1]]):
         return False
     recorded = _epoch_digests(new)
@@ -114,7 +127,7 @@ def _epoch_digests(document: Document) -> dict[str, list[str]]:
 
 
 def _is_readable(versions: Versions, document: Document) -> bool:
-    """Committing an export again repairs damaged splits, which may take a new version."""
+    """Whether all the splits' files are intact. If not, committing an export again must go ahead and repair them."""
     try:
         for split in document.splits:
             versions.members(document, split)
@@ -126,7 +139,7 @@ def _is_readable(versions: Versions, document: Document) -> bool:
 def _extended_version(
     store: Store, versions: Versions, latest: Document | None, draft: Draft, rules: list[Rule]
 ) -> Document | None:
-    """The earlier version to which this one only adds rows, if it is to be stored as that."""
+    """The earlier version on top of which the new one is stored as an increment, or None to store it whole."""
     if latest is None or not draft.only_adds_new_data or len(rules) == len(latest.rules):
         return None
     if rules[: len(latest.rules)] != latest.rules:
@@ -174,7 +187,7 @@ def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Docume
             way = "If the repository is read-only, keep splits in a file, with `zarrloader split --out FILE.json`."
             raise type(error)(f"{error} {way}") from error.__cause__
         raise
-    # A change to the data that has come and gone meanwhile may not have seen a new name.
+    # An append that ran while a new manifest was being made did not know its name, so its rows are placed here.
     with after_commit("placing the rows of an append that came meanwhile"):
         if document.version == 1 and (newest := store.newest()).id != store.id:
             commit(newest, Versions.of(newest), name, draft_for_new_data(newest))
@@ -182,18 +195,21 @@ def commit(store: Store, versions: Versions, name: str, make: Drafter) -> Docume
 
 
 def commit_unpublished(store: Store, versions: Versions, name: str, make: Drafter) -> None:
-    """The same for a store whose root has not been written yet."""
+    """Like ``commit``, for a store whose root has not been written yet."""
     _commit(store, versions, name, make, is_published=False)
 
 
 def commit_first(store: Store, versions: Versions, rules: Sequence[Rule], url: str) -> None:
-    """``default@1``. Without rules it has one split of everything."""
+    """Commit ``default@1`` for a new repository. Without rules, it has one split of all rows."""
     draft = Draft(list(rules) or [Rule(to=ALL)], first_order(store, url), "ingest", rules_are_accepted=True)
     versions.create(_build(store, versions, DEFAULT, None, draft).document)
 
 
 def draft_for_new_data(store: Store, rules: Sequence[Rule] = ()) -> Drafter:
-    """Drafts a version on the store's newest data. ``rules`` overrule the others for the rows that it gains."""
+    """A function that drafts the version which extends a manifest to the store's new rows and fields.
+
+    The manifest's own rules are repeated for the new rows. ``rules`` are applied after those, and so overrule them.
+    """
 
     def draft(latest: Document | None) -> Draft:
         assert latest is not None

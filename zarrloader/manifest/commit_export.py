@@ -1,4 +1,7 @@
-"""``manifest commit``: a version from an exported file, edited or not."""
+"""Carries out ``manifest commit``, which makes a version from an exported file that a person may have edited.
+
+Only the file's rules, order and message count. Everything else is computed again.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +70,7 @@ def _was_committed(versions: Versions, latest: Document, digest: str) -> bool:
 
 
 def _as_written_today(rule: Rule, base: Document | None) -> Rule:
-    """Conditions that have just been changed take a date for its whole period, even in a rule of format 2."""
+    """Make an edited condition take a date for its whole period, as new conditions do, even in a rule of format 2."""
     if base and rule.over and rule.conditions and all(rule.conditions != old.conditions for old in base.rules):
         return rule.changed(periods=True) if rule.periods is None else rule
     return rule
@@ -85,11 +88,12 @@ def _exported_from(versions: Versions, edited: Document, latest: Document | None
         return None
     same_seal = same_number.sha256 == edited.sha256
     same_results = (same_number.splits, same_number.epochs) == (edited.splits, edited.epochs)
-    # With neither, it is the same number in another repository's history.
+    # If neither matches, the file is from another repository that happens to have a version of this number.
     return same_number if same_seal or same_results else None
 
 
 def _require_latest(base: Document, latest: Document, origin: str) -> None:
+    """Refuse a file that was exported from an earlier version, since committing it would undo the later changes."""
     # Later versions that have come back to the file's starting point, as a revert does, have nothing to lose.
     if (base.id, base.rules, base.recorded_epochs) != (latest.id, latest.rules, latest.recorded_epochs):
         raise ManifestError(
@@ -99,6 +103,7 @@ def _require_latest(base: Document, latest: Document, origin: str) -> None:
 
 
 def _require_computed_unchanged(base: Document, edited: Document, origin: str) -> None:
+    """Refuse edits to the keys that committing computes, since they would be ignored."""
     # Dropping a computed value is harmless; giving it another value is a misunderstanding.
     given = {key: value for key, value in edited.plain().items() if key in _COMPUTED_KEYS}
     numbered_as_next = edited.version == (base.version or 0) + 1 and edited.parent == base.version
@@ -114,6 +119,7 @@ def _require_computed_unchanged(base: Document, edited: Document, origin: str) -
 
 
 def _first_difference(old: Any, new: Any, place: str) -> str | None:
+    """The path of the first value in which two pieces of JSON data differ, such as ``splits.train.rows``, or None."""
     if old == new:
         return None
     children = []

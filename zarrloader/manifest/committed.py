@@ -1,4 +1,7 @@
-"""One committed version of a manifest, together with the store that it describes."""
+"""``CommittedManifest``: one version of a manifest, together with the store that it describes.
+
+The public ``Manifest`` wraps it, and the rest of the package uses it directly.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from zarrloader.store.catalogue import Snapshot
 from zarrloader.store.store import Store
 from zarrloader.text import is_held_out, listing, notice, plural, suggest
 
-#: The split that rows leave and the one that they enter. None is no split.
+#: The split that some rows leave, and the split that they enter. None stands for no split.
 Move = tuple[str | None, str | None]
 
 
@@ -30,6 +33,7 @@ def require_same_data(store: Store, document: Document, origin: str) -> None:
 
 
 def describe_lag(store: Store, latest: Document) -> str:
+    """The message for a manifest that lacks the store's newest rows or fields."""
     rows, fields = what_is_lacking(store, latest)
     if not rows:
         return (
@@ -48,6 +52,7 @@ def log_entry(document: Document, version: int | None, time: str | None) -> dict
 
 
 def _describe_newer_data(store: Store, document: Document) -> str:
+    """The message for a version whose rows or fields came after the store was opened."""
     if document.data.rows == store.rows:
         return (
             f"{document.ref} has fields that {store.storage.url} lacked when it was opened. Use the repository that "
@@ -60,14 +65,17 @@ def _describe_newer_data(store: Store, document: Document) -> str:
 
 
 def _visible(store: Store, versions: Versions, latest: Document) -> Document | None:
-    """One handle sees one state: no version for rows or fields that were added since."""
+    """The latest version that has no rows or fields beyond those that ``store`` had when it was opened."""
     if not is_ahead(store, latest):
         return latest
     return versions.latest_before(latest, partial(is_ahead, store))
 
 
 class CommittedManifest:
-    """``pinned`` says that this very version was asked for, so that no other may stand in for it."""
+    """One version, whose splits are read on demand.
+
+    ``pinned`` says that the user asked for exactly this version, so a loaded state may not switch to another.
+    """
 
     def __init__(self, store: Store, document: Document, pinned: bool = False) -> None:
         if Snapshot(document.data.rows, document.data.id) not in store.catalogue.history:
@@ -75,7 +83,7 @@ class CommittedManifest:
             if is_ahead(store, document):
                 raise ManifestError(_describe_newer_data(store, document))
         require_same_data(store, document, document.ref)
-        #: As the repository was opened, and with the fields and values of this version.
+        #: `opened` is the store as the repository was opened, and `store` has the fields and values of this version.
         self.opened = store
         self.store = store.as_of(document.data.id)
         self.document = document
@@ -84,25 +92,26 @@ class CommittedManifest:
         self.name = document.name
         self.version = document.version or 0
         self.id = document.id
-        #: What names it in this repository.
+        #: The reference to this version in this repository, such as default@3.
         self.ref = document.ref
-        #: Of the export, if it was read from one or written to one.
+        #: The path of the exported file, if this version was read from one or written to one.
         self.path: str | None = None
         self.split_rows = document.split_rows
         self._members: dict[str, RowSet] = {}
-        #: By name, the earlier version and the split on which a run has resumed. One repository object shares it.
+        #: By manifest name: the earlier version on which a run has resumed, and the split that it trains on. All the
+        #: manifests of one `Repository` object share this dict.
         self.resumed: dict[str, tuple[int, str]] = {}
 
     @property
     def title(self) -> str:
-        """What names it for people."""
+        """The name, version and id, for messages."""
         return self.document.title
 
     @classmethod
     def resolve(cls, store: Store, ref: str, pinned: bool = True) -> CommittedManifest:
-        """Without a number or an id, the latest version for the rows that ``store`` has.
+        """The version that a reference names. A bare name gives the latest version for the data that ``store`` has.
 
-        ``pinned`` is for the version that a number or an id names.
+        ``pinned`` applies only if the reference has a number or an id.
         """
         versions = Versions.of(store)
         try:
@@ -130,7 +139,7 @@ class CommittedManifest:
         return CommittedManifest(self.opened, self.versions.resolve(f"{self.name}@{version}"), self.pinned)
 
     def pinned_in(self, store: Store) -> CommittedManifest:
-        """For a handle that a user has given this manifest to."""
+        """This version, pinned, for use with the store of the ``Repository`` object that a user has passed it to."""
         if self.store.storage.url != store.storage.url:
             raise ManifestError(
                 f"That manifest belongs to {self.store.storage.url}. To use it here, give manifest.export() "
@@ -141,7 +150,10 @@ class CommittedManifest:
         return CommittedManifest(store, self.document, pinned=True)
 
     def other_version(self, ref: str) -> CommittedManifest | None:
-        """The other version of this name that ``ref`` gives by number or id, unless this one is pinned."""
+        """Another version of this manifest that ``ref`` names by number or id.
+
+        None if there is none, or this one is pinned.
+        """
         try:
             name, which = parse_ref(ref)
         except UsageError:
@@ -152,7 +164,10 @@ class CommittedManifest:
         return None if document is None else CommittedManifest(self.opened, document)
 
     def require_unseen_by_resumed_run(self, split: str) -> None:
-        """A run that resumes keeps its version, and this one may hold out rows that it trains on."""
+        """Refuse to read a held-out split if a resumed run trains on some of its rows.
+
+        A resumed run keeps the version that it was saved on, and this later version may have drawn the splits again.
+        """
         if self.name not in self.resumed or not is_held_out(split):
             return
         version, trained_on = self.resumed[self.name]
@@ -164,7 +179,10 @@ class CommittedManifest:
             )
 
     def require_committed(self) -> None:
-        """Edits make a next version, which only a manifest in the repository has."""
+        """Raise unless this manifest can be edited.
+
+        Only ``FileManifest`` raises, because a file has no next version.
+        """
 
     def has_split(self, split: str) -> bool:
         return split == ALL or split in self.split_rows
@@ -201,7 +219,7 @@ class CommittedManifest:
         return self.split_rows[split] if split in self.split_rows else self.members(split).count
 
     def digest(self, split: str) -> str:
-        """Of the split's rows."""
+        """The SHA-256 digest of a split's rows."""
         return self.document.splits[split].sha256 if split in self.split_rows else self.members(split).digest
 
     def all_members(self) -> dict[str, RowSet]:
@@ -219,7 +237,7 @@ class CommittedManifest:
         return entries[::-1]
 
     def moves_to(self, other: CommittedManifest) -> dict[Move, int]:
-        """How many rows are in another split in ``other``."""
+        """For each pair of a split here and a different split in ``other``, how many rows have moved between them."""
         for first, second in ((self, other), (other, self)):
             # Only the longer store has both snapshots in its history.
             longer = max(first.opened, second.opened, key=lambda store: len(store.catalogue.history))

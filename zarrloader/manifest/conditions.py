@@ -1,4 +1,7 @@
-"""Conditions such as ``label=cat,dog`` and ``age>=18``. They are parsed, never evaluated as code."""
+"""Parses conditions such as ``label=cat,dog`` and ``age>=18``, and finds the rows that meet them.
+
+Rules and the loader's option ``where`` both use them. A condition is never evaluated as code.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +47,7 @@ def matching(
 
 
 def _parse(store: Store, condition: str, strict: bool, whole_periods: bool) -> tuple[Field, _Test]:
+    """The field that a condition names, and a function that tests an array of that field's values."""
     parts = _CONDITION.fullmatch(condition)
     if not parts:
         raise UsageError(f"{condition!r} is not a condition. Write FIELD=VALUE[,VALUE...], or use !=, <, <=, > or >=.")
@@ -67,6 +71,7 @@ def _parse(store: Store, condition: str, strict: bool, whole_periods: bool) -> t
 
 
 def _calendar_test(calendar: Calendar, sign: str, right: str, condition: str) -> _Test:
+    """A test for times that are stored as numbers in a special calendar, such as a climate model's 360 days."""
     periods = []
     for text in [right] if sign in _ORDERINGS else right.split(","):
         if (period := calendar.period(text)) is None:
@@ -88,6 +93,7 @@ def _calendar_test(calendar: Calendar, sign: str, right: str, condition: str) ->
 
 
 def _text_test(sign: str, right: str, known: Array | None, condition: str) -> _Test:
+    """A test for texts. If ``known`` is given, a value that matches no text is refused with a suggestion from it."""
     if sign in _ORDERINGS:
         compare, bound = _ORDERINGS[sign], natural_key(right)
         return lambda values: np.array([v is not None and compare(natural_key(v), bound) for v in values], bool)
@@ -163,6 +169,9 @@ def _number_test(field: Field, sign: str, right: str, condition: str, whole_peri
 
 
 def fields_of(conditions: list[str]) -> list[str]:
-    """Those that the conditions may go by: for ``x_length``, both a field of that name and ``x``."""
+    """The names of the fields that conditions may depend on.
+
+    For ``x_length``, those are both ``x_length`` and ``x``.
+    """
     names = [parts[1] for condition in conditions if (parts := _CONDITION.fullmatch(condition))]
     return list(dict.fromkeys(each for name in names for each in (name, name.removesuffix(LENGTH))))

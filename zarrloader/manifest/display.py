@@ -1,4 +1,4 @@
-"""Tables of what ``Manifest`` returns, for the command line, notebooks and the report alike."""
+"""Lays out a manifest's splits, summary and log as tables, for the command line, notebooks and the report."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def manifest_view(manifest: CommittedManifest) -> View:
 
 
 def splits_table(summary: dict[str, Any], names: list[str], with_excluded: bool) -> Table:
-    """Some splits of a summary."""
+    """A line for each of the splits ``names``, from the result of ``Manifest.summary``."""
     head = ["split", "rows", "share", "reads"]
     if summary["label"]:
         head.append("mixing")

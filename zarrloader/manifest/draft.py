@@ -1,4 +1,8 @@
-"""A version to be, and the splits that its rules give."""
+"""``Draft``, which describes a version before it is committed, and ``compute_splits``, which applies its rules.
+
+Rules are completed here first: defaults are filled in, and rules are repeated for rows that were appended since they
+were written. Stored splits are reused where possible, so that only the new rules have to be applied.
+"""
 
 from __future__ import annotations
 
@@ -27,16 +31,20 @@ from zarrloader.store.store import Store
 from zarrloader.text import listing
 
 RECORDED_EPOCHS = 10
-#: ratios-1 divides single rows to within one, which is a drift worth mending only in an append of fewer than this.
+#: `ratios-1` may be off by one row in each append. That drift is worth correcting with `ratios-2` only if an append has
+#: fewer rows than this.
 _FEW_ROWS = 100
 
 
 @dataclass(frozen=True)
 class Draft:
+    """The rules and the order of a version that has not been computed yet."""
+
     rules: list[Rule]
     order: Order
-    #: What it does, for the log.
+    #: A few words on what the change does, for the log.
     description: str
+    #: How many epochs of each split are recorded.
     epochs: int = RECORDED_EPOCHS
     #: A committed version whose stored splits may be built on.
     base: Document | None = None
@@ -46,21 +54,22 @@ class Draft:
     origin: str | None = None
     #: The id of the data that those rules were written for, if fields may have been replaced since.
     written_on: str | None = None
-    #: Whether it changes nothing but to follow the store, which has gained rows or fields.
+    #: Whether the draft only extends the manifest to the store's new rows or fields.
     only_adds_new_data: bool = False
-    #: Whether its rules have been accepted elsewhere, so that they need not have any effect here.
+    #: Whether the rules were accepted before, as those of an export were. They may then match no row without an error.
     rules_are_accepted: bool = False
     #: A person's own words, which take the description's place.
     message: str | None = None
-    #: Rules for the appended rows that come after the repetitions of the others.
+    #: Further rules for the appended rows, which are applied after the other rules have been repeated for those rows.
     corrections: tuple[Rule, ...] = ()
     #: The digest of the file that is being committed.
     committed_from: str | None = None
-    #: Is shown the splits before anything is stored, and raises if they may not be.
+    #: A function that is called with the splits before anything is stored, and raises to refuse them.
     check: Callable[[Mapping[str, RowSet]], None] | None = None
 
     @classmethod
     def after(cls, base: Document, rules: list[Rule], description: str, message: str | None = None) -> Draft:
+        """A draft with the rules of ``base``, followed by ``rules``."""
         return cls(
             rules=[*base.rules, *rules],
             order=base.order,
@@ -118,7 +127,7 @@ def fields_used_by(rule: Rule) -> set[str]:
 
 
 def _filled_in(store: Store, rule: Rule) -> Rule:
-    """A rule that was just written, with the choices that depend on the data, so that they never change."""
+    """Add to a new rule the choices that depend on the data, such as its field of dates, so that they never change."""
     dates = [name for name, field in store.fields.items() if field.dtype.kind == "M" and not field.shape]
     compared = [store.fields[name] for name in fields_of(rule.conditions) if name in store.fields]
     if rule.periods is None and any(field.name in dates or calendar_of(store, field) for field in compared):
@@ -136,7 +145,10 @@ def _filled_in(store: Store, rule: Rule) -> Rule:
 
 
 def _with_original_values(store: Store, draft: Draft) -> list[Rule]:
-    """A rule that has been applied keeps the values that it went by, so that applying it again moves no row."""
+    """The draft's rules, with ``as_of`` set on those whose fields have been replaced since they were applied.
+
+    Such a rule keeps going by the old values, so that applying it again moves no row.
+    """
     if draft.written_on is None or (then := store.as_of(draft.written_on)) is store:
         return draft.rules
     replaced = {name for name in then.fields if then.edition(name) != store.edition(name)}
@@ -176,7 +188,7 @@ def _with_defaults(rule: Rule, rows: int) -> Rule:
 
 
 def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
-    """The rules that reached the old last row, once more for the appended rows."""
+    """Repeat, for the appended rows, each rule that covered the last of the old rows."""
     reaching = [rule for rule in rules if not rule.rows and parse_range(rule.over or "")[1] == old_rows]
     many_appends = has_many_appends(rules)
     extensions = []
@@ -192,9 +204,10 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
 
 
 def _longest_beginning(versions: Versions, rules: list[Rule], rows: int) -> Document | None:
-    """The committed version that has the most of these rules as its own, in the same order.
+    """The committed version whose rules are the longest prefix of ``rules``.
 
-    Erasing removes values that the rules went by, so applying those again would place the other rows differently.
+    Erasing removes values that rules went by, so applying those rules again would place the remaining rows differently.
+    Their stored result is used instead.
     """
     listed = versions.list() | versions.list(DEFAULT)
     documents = (versions.load(name, number) for name, numbers in listed.items() for number in numbers)
@@ -203,7 +216,10 @@ def _longest_beginning(versions: Versions, rules: list[Rule], rows: int) -> Docu
 
 
 def _stored_splits(versions: Versions, base: Document | None, draft: Draft) -> dict[str, RowSet]:
-    """None if every rule has to be applied again."""
+    """The splits of ``base``.
+
+    The result is empty if there are none to build on, so that every rule is applied again.
+    """
     if base is None:
         return {}
     try:
@@ -216,6 +232,7 @@ def _stored_splits(versions: Versions, base: Document | None, draft: Draft) -> d
 
 
 def _can_build_on(base: Document, rules: list[Rule], extensions: list[Rule]) -> bool:
+    """Whether the stored splits of ``base`` can stand in for applying its rules again."""
     if not _begins_with(rules, base.rules):
         return False
     # Stored splits cannot tell excluded from never placed, which only a draw over all rows must know.
@@ -231,6 +248,7 @@ def _is_same(committed: Rule, rule: Rule) -> bool:
 
 
 def _just_written(rule: Rule, earlier: list[Rule], base: Document | None) -> bool:
+    """Whether a rule is new from a person: it is neither committed already, nor a repetition for appended rows."""
     if base and any(_is_same(committed, rule) for committed in base.rules):
         return False
     keys = rule.core_keys

@@ -1,4 +1,7 @@
-"""Samples that are stored more than once, whatever their ids are."""
+"""Finds samples that are stored more than once, even under different ids, since a copy in another split is a leak.
+
+Rows are compared by a hash of the fields that hold the sample itself. Ids and added fields are left out.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _ID_NAME = re.compile(
 )
 #: One word with a digit in it, such as img_0042.
 _ID_TEXT = re.compile(r"(?=.*[0-9])[\w.:/@-]{1,100}")
-#: The rows whose values tell whether a field numbers the rows.
+#: This many rows are examined to tell whether a field only numbers the rows.
 _SAMPLED_ROWS = 1 << 16
 #: Fields whose values each have more rows than this, on average, hold classes and not samples.
 _MOST_ROWS_PER_SAMPLE = 20
@@ -37,7 +40,7 @@ class SampleHashes(NamedTuple):
 
 
 def hash_samples(store: Store, names: str | Iterable[str] | None = None) -> SampleHashes | None:
-    """A hash for each row, of the named fields or else of those that are the sample. None if none are."""
+    """A hash for each row, over the named fields or else over those that seem to hold the sample. None if none do."""
     if names is not None:
         if not (fields := store.pick(names)):
             raise UsageError("fields is empty. Name the fields to compare, or leave it out.")
@@ -53,7 +56,10 @@ def hash_samples(store: Store, names: str | Iterable[str] | None = None) -> Samp
 
 
 def _choices_of_fields(store: Store) -> Iterator[list[Field]]:
-    """Best first. The first that tells the rows apart is taken."""
+    """Yield the sets of fields that might hold the sample, best first.
+
+    The caller takes the first that tells rows apart.
+    """
     # Fields that were added later, such as predictions, may differ between two copies of a sample.
     ingested = store.as_of(store.catalogue.history[0].id).fields
     fields = [f for f in store.fields.values() if f.name in ingested and f.name not in ("split", *PROVENANCE)]
@@ -98,6 +104,7 @@ def _row_hashes(store: Store, fields: list[Field]) -> Array:
 
 
 def held_out_duplicates(store: Store, splits: Mapping[str, RowSet], names: str | Iterable[str] | None) -> Array:
+    """The held-out rows that are identical to some training row."""
     samples = hash_samples(store, names)
     if samples is None:
         raise UsageError(
@@ -110,6 +117,7 @@ def held_out_duplicates(store: Store, splits: Mapping[str, RowSet], names: str |
 
 
 def identical_samples(samples: SampleHashes, splits: Mapping[str, RowSet]) -> Iterator[str]:
+    """Yield a line for each pair of splits that have identical samples."""
     fields, hashes = samples
     for (a, first), (b, second) in combinations(splits.items(), 2):
         ours, theirs = first.rows(), second.rows()

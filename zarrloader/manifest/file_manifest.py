@@ -1,4 +1,7 @@
-"""Manifests that are used straight from an export. Their rows are held in memory, and the repository is only read."""
+"""Manifests that are used straight from an exported file, without being committed.
+
+Their splits are computed from the file's rules and held in memory, so they work on a read-only repository.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +28,9 @@ _MARK = re.compile(rb'(?s)(?=.*"format"\s*:\s*\d)(?=.*"rules"\s*:\s*\[).*"data"\
 
 
 class FileManifest(CommittedManifest):
-    """It has the version 0, since a number in the file counts the versions of some other copy.
+    """A manifest from a file. Its version is 0, because a number in the file counts the versions of some other copy.
 
-    ``origin`` is what errors call the file. A pickle carries ``members``, so it needs the file no more.
+    ``origin`` is what errors call the file. A pickle includes the splits' rows, so it no longer needs the file.
     """
 
     def __init__(self, store: Store, document: Document, origin: str, members: dict[str, RowSet]) -> None:
@@ -81,7 +84,7 @@ def _opened(store: Store, given: Document, origin: str) -> FileManifest:
 
 
 def manifest_in_file(store: Store, path: str, is_wanted: Callable[[Document], object]) -> FileManifest | None:
-    """None unless the file exists, is a manifest of this data, and is wanted."""
+    """The manifest in a file. None unless the file exists, describes this data, and passes the test ``is_wanted``."""
     try:
         given, origin = read_export(pathlib.Path(path))
     except ManifestError:
@@ -90,7 +93,7 @@ def manifest_in_file(store: Store, path: str, is_wanted: Callable[[Document], ob
 
 
 def require_no_erased_rows(store: Store, given: Document, origin: str) -> None:
-    """Of a file that is being committed. Its rules would draw other splits from the rows that are left."""
+    """Refuse to commit an unedited file whose rows were erased. Its rules would draw other splits from the rest."""
     if len(store.erased) and given.is_untouched:
         _opened(store, given, origin)
 
@@ -114,7 +117,7 @@ def _require_its_data(store: Store, document: Document, origin: str) -> None:
 
 
 def _stored_members(store: Store, given: Document) -> dict[str, RowSet] | None:
-    """If the repository has this very version, no rule has to be applied."""
+    """The stored splits, if the repository has exactly this version. Then no rule has to be applied. Otherwise None."""
     versions = Versions.of(store)
     with suppress(ManifestError, Refused):  # the file needs nothing of manifests/, whatever state that is in
         if given.version and versions.find(given.name, given.version) == given:
@@ -123,9 +126,10 @@ def _stored_members(store: Store, given: Document) -> dict[str, RowSet] | None:
 
 
 def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dict[str, RowSet]]:
-    """The rules decide, as in a commit. What the file records of their results must agree."""
+    """Apply the file's rules, as a commit would, and check the results against any that the file records."""
     versions = DryVersions.of(store)
-    # Digests vouch for the rules. Without them the rules were just written, and each must have its effect.
+    # If the file records splits, their digests check the rules. If it does not, a person has just written the rules,
+    # and each must have an effect.
     draft = Draft(given.rules, given.order, given.message, origin=origin, rules_are_accepted=bool(given.splits))
     rules, members = compute_splits(store.as_of(given.data.id), versions, draft, given.data.rows)
     splits = {split: versions.put_members(given.name, rows) for split, rows in members.items()}
@@ -149,6 +153,7 @@ def _computed(store: Store, given: Document, origin: str) -> tuple[Document, dic
 
 
 def _agrees(recorded: Members, computed: Members, rows: RowSet, erased: RowSet) -> bool:
+    """Whether a split as the file records it has the same rows as the split that was computed."""
     if (recorded.rows, recorded.sha256) != (computed.rows, computed.sha256):
         return False
     if recorded.members == computed.members:

@@ -1,7 +1,8 @@
-"""``ratios-1`` and ``ratios-2`` for whole groups: a greedy placement, improved by moves and swaps.
+"""Draws splits for whole groups, such as all the rows of one patient, under ``ratios-1`` and ``ratios-2``.
 
-It minimises the squared distance between each split's share of every class (and of all rows) and
-the split's ratio. All arithmetic is in integers, so that every machine makes the same choices.
+The groups are placed greedily, and the result is improved by moves and swaps. The cost to minimise is the squared
+distance between each split's ratio and its share of every class and of all rows. All arithmetic is in integers, so that
+every machine makes the same choices. A cell is the rows of one group in one class.
 """
 
 from __future__ import annotations
@@ -12,16 +13,17 @@ from zarrloader.arrays import Array, distinct, expand_ranges, offsets_of
 from zarrloader.order.randomness import derive, permutation
 
 # The numbers below bound the time that a draw takes. They also decide its result, so they never change.
-#: Groups that are placed one by one.
+#: At most this many groups are placed one by one. The others are cut at the ratios.
 _GREEDY_GROUPS = 20_000
-#: Groups among which every move and swap is weighed at once, how many such sets, and the changes made in each.
+#: Every move and swap is weighed within a set of `_CANDIDATES` groups. The next two numbers bound the sets, and the
+#: changes in each set.
 _CANDIDATES = 256
 _CANDIDATE_SETS = 16
 _MOST_CHANGES = 2 * _CANDIDATES
 #: A few groups are hard to balance and quick to place, so they get more attempts: this many placements in all.
 _PLACEMENTS = 2000
 _MOST_ATTEMPTS = 24
-#: The length of a vector of whole shares. Sums of a few products of two such vectors fit in int64.
+#: Shares are scaled so that a vector of ones has this length. Sums of a few products of such vectors then fit in int64.
 _FULL_LENGTH = 1 << 29
 
 _UNPLACED = -1
@@ -57,8 +59,11 @@ class _GroupShares:
         return out
 
     def totals(self, places: Array, splits: int) -> Array:
-        """The shares that each split holds. Unplaced groups count for none."""
-        # They index a spare last row, which is then dropped.
+        """The shares that each split holds, if ``places`` has the split of each group.
+
+        Unplaced groups count for none.
+        """
+        # Unplaced groups have the index -1, which is a spare last row that is then dropped.
         out = np.zeros((splits + 1, self.width), np.int64)
         np.add.at(out, (places[self.groups], self.classes), self.values)
         np.add.at(out[:, -1], places, self.overall)
@@ -66,7 +71,11 @@ class _GroupShares:
 
 
 def draw_groups(groups: Array, classes: Array, counts: Array, weights: list[int], seed: str) -> Array:
-    """A split for each group, from (group, class, rows) cells sorted by group and numbered without gaps."""
+    """The algorithm ``ratios-1``: return the number of a split for each group.
+
+    ``groups``, ``classes`` and ``counts`` have an entry for each cell, sorted by group. Groups and classes are numbered
+    without gaps.
+    """
     shares = _GroupShares(groups, classes, counts)
     total = len(shares.sizes)
     everything = shares.totals(np.zeros(total, np.int64), 1)
@@ -86,12 +95,12 @@ def draw_groups(groups: Array, classes: Array, counts: Array, weights: list[int]
 
 
 def restore_groups(groups: Array, classes: Array, counts: Array, held: Array, weights: list[int], seed: str) -> Array:
-    """``ratios-2``: the same for new groups, so that with ``held``, the old rows by class and split, the ratios hold.
+    """The algorithm ``ratios-2``: place new groups so that old and new rows together come closest to the ratios.
 
-    ``classes`` are row numbers of ``held``.
+    ``held`` counts the old rows, with a line for each class and a column for each split. ``classes`` index its lines.
     """
     new_groups = int(groups.max()) + 1
-    # What a split holds is one more group, which never moves.
+    # The old rows of each split are treated as one more group, which never moves.
     splits_held, classes_held = np.nonzero(held.T)
     holders = distinct(splits_held)
     groups = np.concatenate([groups, new_groups + np.searchsorted(holders, splits_held)])
@@ -112,7 +121,7 @@ def restore_groups(groups: Array, classes: Array, counts: Array, held: Array, we
 
 
 def _place(shares: _GroupShares, order: Array, weights: list[int], targets: Array) -> Array:
-    """Cut the order at the ratios; where classes matter, place the first groups one by one instead."""
+    """A first placement of the groups in ``order``. If classes matter, the first groups are placed greedily."""
     places = np.full(len(order), _UNPLACED)
     greedy_count = _GREEDY_GROUPS if shares.stratified else 0
     greedy, rest = order[:greedy_count], order[greedy_count:]
@@ -138,7 +147,7 @@ def _place_greedily(shares: _GroupShares, groups: Array, places: Array, weights:
         cells = slice(shares.offsets[group], shares.offsets[group + 1])
         columns, values = shares.classes[cells], shares.values[cells]
         overlap = excess[:, columns] @ values + excess[:, -1] * shares.overall[group]
-        # Relative to its ratio, so that small splits get their part of the early groups too.
+        # Divide by each split's weight, so that small splits get their part of the early groups too.
         split = int(np.argmin(overlap // weights))
         excess[split, columns] += values
         excess[split, -1] += shares.overall[group]
@@ -146,7 +155,7 @@ def _place_greedily(shares: _GroupShares, groups: Array, places: Array, weights:
 
 
 def _fill_empty_splits(shares: _GroupShares, order: Array, places: Array, splits: int) -> None:
-    """A split without a group gets the smallest of the split that has most."""
+    """Give each empty split the smallest group of the split that has the most groups."""
     for split in range(splits):
         held = np.bincount(places, minlength=splits)
         if held[split] == 0 and held.max() > 1:
@@ -156,9 +165,9 @@ def _fill_empty_splits(shares: _GroupShares, order: Array, places: Array, splits
 
 
 def _improve(shares: _GroupShares, places: Array, targets: Array, seed: str, movable: int | None = None) -> int:
-    """Make the best move or swap among some candidates until none helps, and return the cost.
+    """Change ``places`` by the best move or swap among some candidates until none helps, and return the cost.
 
-    With ``movable``, only so many groups from the first may move, and a split may be left without any.
+    With ``movable``, only the first ``movable`` groups may move, and a split may be left without any of them.
     """
     splits, total = len(targets), movable or len(places)
     excess = shares.totals(places, splits) - targets

@@ -1,4 +1,7 @@
-"""``key-1``: a row's split follows from a seeded hash of its key, and from nothing else in the store."""
+"""The algorithm ``key-1``, behind ``split(key=...)``: a seeded hash of a row's key decides its split.
+
+Nothing else in the store matters, so a key gets the same split in every store that has it.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +20,11 @@ from zarrloader.text import is_training_name
 
 
 def outcomes_of_keys(rule: Rule, keys: Array, names: Sequence[str], weights: Sequence[int]) -> Array:
-    """For each key, a place in ``names``, which are the rule's splits in sorted order or its folds."""
+    """For each key, an index into ``names``, which lists the rule's splits in sorted order, or its folds."""
     places = list(range(len(names)))
     if rule.ratios:
-        # Training comes last, so that a further split takes its keys from train and leaves the first as it was.
+        # Training gets the end of the hash's range. Adding a split then takes keys from train, and leaves the first
+        # split as it was.
         places.sort(key=lambda place: is_training_name(names[place]))
     ends = list(accumulate(weights[place] for place in places))
     bounds = np.array([(end << 64) // ends[-1] for end in ends[:-1]], np.uint64)
@@ -31,13 +35,16 @@ def outcomes_of_keys(rule: Rule, keys: Array, names: Sequence[str], weights: Seq
 
 
 def _salt(rule: Rule) -> str:
-    """The keys of one split share a part of the hash's range, so dividing them again takes another hash."""
+    """The seed of the hash.
+
+    The keys of one split all lie in one part of the hash's range, so dividing them needs another.
+    """
     nested = sorted(rule.made_splits) if rule.divided_splits else []
     return derive("key-1", rule.seed or 0, "folds" if rule.folds else "ratios", *nested)
 
 
 def _as_text(key: Any) -> str:
-    """One store may hold a key as 17, the next as 17.0 and a third as the text 17."""
+    """The text that is hashed for a key. It is the same whether a store holds the key as 17, as 17.0 or as "17"."""
     if isinstance(key, tuple):
         return json.dumps([_as_text(part) for part in key])
     if key is None or key != key:

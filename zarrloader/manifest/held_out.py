@@ -1,4 +1,4 @@
-"""Held-out rows stay held out: the checks that every new division of rows passes before it is committed."""
+"""The checks that keep held-out rows held out. Every new rule of ``split`` must pass them before it is committed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _Splits = Mapping[str, RowSet]
 
 
 def require_held_out_kept(before: CommittedManifest, request: SplitRequest, rule: Rule, after: _Splits) -> None:
-    """``before`` is the version that is being replaced. A call that names a split in ``within`` may divide it."""
+    """Refuse splits that take rows out of a held-out split of ``before``, the version that they replace.
+
+    A call that names a held-out split in ``within`` may divide that split.
+    """
     leaving = {}
     for name, rows in before.all_members().items():
         if is_held_out(name) and (name != request.within or request.folds):
@@ -34,6 +37,7 @@ def require_held_out_kept(before: CommittedManifest, request: SplitRequest, rule
 
 
 def _probably_meant(before: CommittedManifest, request: SplitRequest, rule: Rule) -> str:
+    """The advice for that refusal, with the call that the user most likely wanted."""
     old_names = set(before.split_rows)
     redraw = "To draw the splits again, pass replace=True (--replace)."
     rename = 'To keep both, give the new ones another name, such as name="second" (--name second).'
@@ -58,7 +62,11 @@ def _probably_meant(before: CommittedManifest, request: SplitRequest, rule: Rule
 
 
 def require_no_leak(store: Store, base: CommittedManifest, request: SplitRequest, rule: Rule, after: _Splits) -> None:
-    """Of the two kinds of rule that do not keep their promise by construction."""
+    """Refuse splits that overlap in time or that tear groups apart.
+
+    Draws cannot do either. But an ordered rule goes by row number and not by time, and ``holdout`` and ``by`` ignore
+    the groups that an earlier rule kept together.
+    """
     if rule.ordered and (time := row_times(store)):
         stretches = {name: after[name] for name in rule.ordered}
         has_gap = isinstance(rule.gap, int) and rule.gap > 0
@@ -78,7 +86,7 @@ def require_no_leak(store: Store, base: CommittedManifest, request: SplitRequest
 
 
 def require_folds_current(parent: CommittedManifest, fold: CommittedManifest, request: SplitRequest) -> None:
-    """Folds that were made before their parent held some rows out still train on those."""
+    """Refuse to reuse a fold that trains on rows which its parent has held out since the fold was made."""
     training = RowSet.union(rows for name, rows in fold.all_members().items() if not is_held_out(name))
     for name, rows in parent.all_members().items():
         stays_out = is_held_out(name) and name.lower() not in VALIDATION_NAMES and name != request.within

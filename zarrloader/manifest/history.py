@@ -1,4 +1,4 @@
-"""Where a manifest version stands in the history of its store."""
+"""Compares a manifest version with the history of its store: whether it is behind the data, or ahead of it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from zarrloader.store.store import Store
 
 
 def unpublished_id(storage: Storage) -> str | None:
-    """The data id of a change that is between its manifests and its root, or was killed there."""
+    """The data id of a change that has written its manifests but not the store's root. It may be running or killed."""
     try:
         marked = storage.read(UNPUBLISHED).decode()
     except FileNotFoundError:

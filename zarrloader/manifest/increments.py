@@ -1,6 +1,7 @@
-"""Versions that are stored as what they add to an earlier one, so that many small appends stay cheap.
+"""Increments: versions that are stored as only what they add to an earlier version.
 
-Only appends make them. ``Versions.load`` joins them up, and nothing else ever sees one.
+They keep many small appends cheap, since each whole version would list all the rules so far. Only appends make
+increments. ``Versions.load`` joins them into whole documents, so the rest of the package does not see them.
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ _GROWTH = 1.25
 
 
 def choose_base(chain: list[Document], rows: int) -> Document | None:
-    """What the next version, of so many rows, extends. None if it is stored whole.
+    """The version that the next one, which has ``rows`` rows, is stored on top of. None if it is to be stored whole.
 
     ``chain`` leads from the last whole version to the latest. As in a Fenwick tree, the n-th version after a whole one
-    extends that whose number is n without its lowest bit, so a chain has at most log2(n) links.
+    extends the version whose number is n without its lowest bit. So a chain has at most log2(n) links.
     """
     whole, latest = chain[0], chain[-1]
     if not has_many_appends(latest.rules) or rows >= _GROWTH * whole.data.rows:
@@ -27,6 +28,7 @@ def choose_base(chain: list[Document], rows: int) -> Document | None:
 
 
 def joined(base: Document, increment: Document) -> Document:
+    """The whole document that an increment makes together with its base."""
     splits = {}
     for name, entry in increment.splits.items():
         earlier = base.splits[name].members if name in base.splits else ""

@@ -1,4 +1,7 @@
-"""Fields seen as classes."""
+"""Reads a field as a class for each row, for stratifying, grouping and balancing.
+
+It also guesses which is the label.
+"""
 
 from __future__ import annotations
 
@@ -19,12 +22,12 @@ from zarrloader.text import format_shape
 
 LABEL_NAMES = ("label", "labels", "y", "class", "target", "cell_type", "celltype", "clustername")
 _MISSING = "(missing)"
-#: Rows that are counted at a time, which bounds the memory of their mask.
+#: This many rows are counted at a time, which bounds the memory of their mask.
 _COUNTED_ROWS = 1 << 22
 #: Guessing a label reads no more than this, so that it stays quick on a wide or long table.
 _MOST_CANDIDATES = 20
 _SAMPLED_ROWS = 1 << 16
-#: A class repeats. A field that is named like a label needs less proof of that than any other.
+#: A field holds classes if its values have this many rows on average. Fewer suffice if it is named like a label.
 _ROWS_PER_CLASS_IF_NAMED = 2
 _ROWS_PER_CLASS = 20
 #: How far from 1 the sum of rounded probabilities may be.
@@ -33,7 +36,10 @@ _PROBABILITY_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Labels:
-    """A code for every row. An append can add classes, but never changes the order of the old ones."""
+    """The class of every row: ``codes`` has an index into ``values`` for each.
+
+    An append can add classes, but never changes the order of the old ones.
+    """
 
     codes: Array
     values: Array
@@ -45,6 +51,7 @@ class Labels:
         return _name_of(self.values[code])
 
     def sizes(self, members: RowSet) -> Array:
+        """How many of these rows each class has."""
         sizes = np.zeros(len(self), np.int64)
         for start, stop in spans(0, members.end, _COUNTED_ROWS):
             sizes += np.bincount(self.codes[start:stop][members.mask(start, stop)], minlength=len(self))
@@ -62,6 +69,7 @@ def _name_of(value: Any) -> str:
 
 
 def scalar_field(store: Store, name: str) -> Field:
+    """The field of this name. Raises unless it has one plain value in each row."""
     field = store.field(name)
     if field.layout == "ragged":
         raise UsageError(
@@ -118,7 +126,7 @@ def _field_labels(store: Store, name: str) -> Labels:
 
 
 def read_classes(store: Store, names: str | Sequence[str] | Literal[False] | None) -> Labels:
-    """The same as ``read_labels``, and without a name one class of all rows."""
+    """Like ``read_labels``, but if no name is given, all rows are one class."""
     return read_labels(store, names) if names else Labels(np.broadcast_to(np.uint8(0), store.rows), np.zeros(1))
 
 

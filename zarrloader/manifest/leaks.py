@@ -1,4 +1,8 @@
-"""Splits that break what a rule promised: groups on both sides, and stretches out of order."""
+"""Finds splits that break a rule's promise: a group that is in two splits, or ordered splits that overlap.
+
+Each function yields a sentence for each problem. ``audit.py`` reports those, and ``held_out.py`` refuses to commit
+them.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,7 @@ def groups_on_both_sides(store: Store, fields: list[str], splits: Mapping[str, R
 
 
 def out_of_order(store: Store, group: list[str], stretches: Mapping[str, RowSet]) -> Iterator[str]:
-    """``stretches`` are splits that should follow one another in each series."""
+    """Check by row number that the splits in ``stretches`` follow one another within each series."""
     series = read_classes(store, group)
     for (a, earlier), (b, later) in combinations(stretches.items(), 2):
         last_of_earlier = np.full(len(series), -1)
@@ -45,7 +49,11 @@ def out_of_order(store: Store, group: list[str], stretches: Mapping[str, RowSet]
 def out_of_time(
     store: Store, time: StoredTimes, group: list[str], stretches: Mapping[str, RowSet], has_gap: bool = False
 ) -> Iterator[str]:
-    """With ``has_gap``, some rows after each stretch were left out, so the stretch must end with its latest time."""
+    """Check by time that the splits in ``stretches`` follow one another within each series.
+
+    With ``has_gap``, some rows after each split were left out. That gap separates the splits only if each split's last
+    row also has its latest time.
+    """
     series = read_classes(store, group)
     limits = np.iinfo(np.int64)
     first, last, final = (

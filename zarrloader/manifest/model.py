@@ -1,4 +1,7 @@
-"""The manifest document and its JSON Schema."""
+"""The manifest's JSON document as pydantic models, and the JSON Schema that is made from them.
+
+The docstrings of the models and of their keys are the descriptions in that schema, which is kept in manifests/.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ ALL = "all"
 MOST_SPLITS = 1000
 _MANY_APPENDS = 10
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
-#: It begins with a letter, so that nothing takes it for a version or another number.
+#: A version's id. It begins with a letter, so that it cannot be mistaken for a version number.
 ID = r"^[a-f][0-9a-f]{11}$"
 #: Lets three shares of 0.333 add up to 1.
 _RATIO_TOLERANCE = 1.1e-3
@@ -49,11 +52,13 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
     def plain(self) -> dict[str, Any]:
+        """The keys that were given, as JSON data."""
         return self.model_dump(exclude_unset=True, by_alias=True)
 
 
 _DRAW_KEYS = {"stratify", "quantiles", "group", "key", "unit", "seed", "algorithm"}
 _DRAW_KEYS |= {"ordered", "gap", "time", "pool", "inherited"}
+#: For each kind of rule, the further keys that it may have.
 _KEYS_OF = {
     "ratios": _DRAW_KEYS,
     "folds": _DRAW_KEYS | {"fold", "held_out"},
@@ -61,7 +66,7 @@ _KEYS_OF = {
     "holdout": {"periods", "pool"},
     "to": {"where", "rows", "periods"},
 }
-#: The keys that do not go with a key.
+#: For a key, the other keys that a rule may not have beside it.
 _CONFLICTS = {"ordered": {"stratify", "key", "unit"}, "key": {"stratify", "group", "unit"}}
 
 
@@ -132,12 +137,12 @@ class Rule(Model):
 
     @property
     def made_splits(self) -> list[str]:
-        """Of a rule with ratios, folds or holdout."""
+        """The names of the splits that a rule with ratios, folds or holdout makes."""
         return list(self.ordered or self.ratios or ("train", self.held_out or "test"))
 
     @property
     def divided_splits(self) -> list[str]:
-        """The splits whose rows it places. Empty if it goes by no split."""
+        """The splits whose rows the rule places. The list is empty if the rule is not limited to any splits."""
         return self.pool or field_names(self.within)
 
     @property
@@ -150,17 +155,17 @@ class Rule(Model):
 
     @property
     def first_row(self) -> int:
-        """0, unless it repeats an earlier rule for appended rows."""
+        """The first row that the rule covers. That is 0, unless the rule repeats an earlier one for appended rows."""
         return parse_range(self.over or "0")[0]
 
     @property
     def core_keys(self) -> dict[str, Any]:
-        """What it has in common with its repetitions for appended rows."""
+        """The keys that a rule has in common with its repetitions for appended rows."""
         return self.model_dump(exclude={"over", "algorithm", "as_of"})
 
     @property
     def on_newest_values(self) -> Rule:
-        """The same rule on the newest values."""
+        """The same rule without ``as_of``, so that it goes by the newest values of its fields."""
         if self.as_of is None:
             return self
         return self.changed(as_of=None)
@@ -209,7 +214,7 @@ class Rule(Model):
 
     @property
     def first_algorithm(self) -> str:
-        """Of a rule with ratios or folds that is applied for the first time."""
+        """The algorithm that a rule with ratios or folds gets when it is applied for the first time."""
         return "ordered-1" if self.ordered else "key-1" if self.key else "ratios-1"
 
 
@@ -228,7 +233,7 @@ class Order(Model):
 
 
 def has_many_appends(rules: list[Rule]) -> bool:
-    """Whether appends are so many that separate draws would drift, and whole versions would add up to a square."""
+    """Whether there have been so many appends that draws need ``ratios-2``, and versions are stored as increments."""
     return len({rule.first_row for rule in rules} - {0}) >= _MANY_APPENDS
 
 
@@ -287,7 +292,7 @@ class Document(Model):
 
     @property
     def id(self) -> str:
-        """Equal wherever the data, the splits and the order are, however they came about."""
+        """A digest that is equal for versions with the same data, splits and order, whatever rules made them."""
         splits = sorted([name, entry.sha256] for name, entry in self.splits.items())
         order = self.order
         settings = [order.algorithm, order.seed, order.block_rows, order.window_blocks, order.lanes]
@@ -308,7 +313,7 @@ class Document(Model):
 
     @property
     def current_rules(self) -> list[Rule]:
-        """The rules since every row was last placed afresh."""
+        """The rules from the last one that placed every row anew. The rules before that no longer have an effect."""
         first = 0
         for number, rule in enumerate(self.rules):
             if rule.places_all and rule.first_row == 0:
@@ -329,7 +334,7 @@ class Document(Model):
 
     @property
     def is_untouched(self) -> bool:
-        """Whether it is just as it was computed."""
+        """Whether the document still matches its digest, so that nobody has edited it."""
         return self.sha256 == content_digest(self.plain())
 
     def text(self) -> str:
@@ -337,7 +342,7 @@ class Document(Model):
 
 
 def content_digest(content: dict[str, Any]) -> str:
-    """The digest of a document's content, whatever its layout."""
+    """The digest of a document's content, which does not depend on the spacing or the order of its keys."""
     content = {key: value for key, value in content.items() if key != "sha256"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 

@@ -1,4 +1,4 @@
-"""``move``, ``exclude`` and ``revert``: versions that change where some rows are."""
+"""Carries out ``move``, ``exclude`` and ``revert``. Each commits a version that changes where some rows are."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ RowsOption = str | slice | Iterable[int | str]
 
 @dataclass(frozen=True)
 class MoveRequest:
-    #: None takes the rows out of every split.
+    """The arguments of ``move`` or ``exclude``, unchecked."""
+
+    #: The split to move the rows to. None excludes them from every split.
     to: str | None
     where: str | Iterable[str] | None
     rows: RowsOption | None
@@ -59,7 +61,11 @@ def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedM
 
 
 def _what_is_left_to_do(store: Store, latest: Document, rule: Rule) -> list[Rule]:
-    """A move that is said again takes back what later moves took. It leaves alone what later splits have divided."""
+    """The rules that a move still has to add, which are none if the same move was made before and still holds.
+
+    A repeated move takes back the rows that later moves have put elsewhere. It leaves alone the rows that later splits
+    have divided further.
+    """
     written = [each for each in latest.rules if each.first_row == 0]
     said = (rule.where, rule.rows, rule.to, None, None)
     same = [n for n, old in enumerate(written) if (old.where, old.rows, old.to, old.within, old.as_of) == said]
@@ -99,7 +105,10 @@ def _commit_next(manifest: CommittedManifest, draft: Callable[[Store, Document |
 
 
 def _move_rule(request: MoveRequest, total: int) -> Rule | None:
-    """None for an empty list of rows, as ``duplicates`` gives once they are excluded."""
+    """The rule for a request.
+
+    None if its list of rows is empty, as that of ``duplicates`` is once they are excluded.
+    """
     conditions = condition_list(request.where)
     if conditions is None and request.rows is None:
         raise UsageError("Name the rows with --where CONDITION or --rows 10-19,40.")
@@ -108,6 +117,7 @@ def _move_rule(request: MoveRequest, total: int) -> Rule | None:
 
 
 def row_ranges(rows: RowsOption, total: int) -> list[str]:
+    """Turn the option ``rows`` into ranges such as "10-19". ``total`` is the number of rows, which a slice needs."""
     if isinstance(rows, slice):
         rows = range(*rows.indices(total))
     items: list[Any] = [rows] if isinstance(rows, str) else list(rows)

@@ -1,4 +1,9 @@
-"""The rule that a ``split`` adds: which rows it divides, and what it takes over from the rules that placed them."""
+"""Writes the rule that a call of ``split`` adds.
+
+It chooses the rule's pool, which is the splits whose rows the rule divides, so that held-out splits stay out of it. The
+rule also inherits ``group``, ``key``, ``ordered`` and ``gap`` from the rule that placed those rows, so that a
+validation split keeps patients apart if the test split did.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +34,7 @@ _CONFLICTS = {
 
 
 def new_rule(store: Store, base: Document, request: SplitRequest, is_new_name: bool) -> Rule:
-    """For folds, that of fold 0."""
+    """The rule for a request on top of ``base``. With folds, this is the rule of fold 0."""
     keys = dict(request.keys)
     splits = list(base.splits)
     if request.within not in (None, ALL, *splits):
@@ -67,6 +72,7 @@ def new_rule(store: Store, base: Document, request: SplitRequest, is_new_name: b
 
 
 def _pool_of_folds(base: Document, within: str | None, replace: bool) -> list[str]:
+    """The splits that folds divide: by default those for training and validation, but not those for testing."""
     splits = list(base.splits)
     if replace and not within:
         return splits
@@ -100,13 +106,14 @@ def source_rule(base: Document, rule: Rule, request: SplitRequest) -> Rule | Non
 
 
 def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitRequest, store: Store) -> Rule:
+    """Make the rule from the call's ``keys``, and those of ``source`` that the call neither gives nor turns off."""
     draws_or_cuts = "ratios" in keys or "folds" in keys
     offered = _offered_by(source, keys) if source and draws_or_cuts else {}
     if draws_or_cuts and not source and not any(map(keys.get, ("ordered", "key", "unit"))):
         # Neighbouring steps are nearly equal, so a draw of rows would train on the held-out trajectories.
         offered = {"group": series} if (series := series_field(store)) else {}
     inherited = {key: value for key, value in offered.items() if key not in keys}
-    # A False that turns nothing off says nothing.
+    # Drop a False that turns off nothing inherited, so that the rule is the same as without it.
     turned_off = {"group" if key == "key" else key for key in offered}
     keys = {key: value for key, value in keys.items() if value or key == "fold" or key in turned_off}
     if "group" in keys:
@@ -116,7 +123,7 @@ def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitReq
 
     if keys.get("ordered"):
         names = list(keys.get("ratios") or ("train", keys["held_out"]))
-        # Whoever did not ask for an order did not write the splits in one.
+        # A caller who only inherits `ordered` has not listed the splits in order of time, so the held-out ones go last.
         keys["ordered"] = sorted(names, key=is_held_out) if "ordered" in inherited else names
     if draws_or_cuts:
         keys["seed"] = request.order_seed
@@ -124,8 +131,9 @@ def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitReq
 
 
 def _offered_by(source: Rule, keys: dict[str, Any]) -> dict[str, Any]:
+    """The keys that a new rule would inherit from the rule ``source``."""
     if source.ordered:
-        # Its groups are series that are each cut, which means nothing to a random draw.
+        # The groups of an ordered rule are series that are each cut in time. A random draw must not inherit them.
         if keys.get("ordered") is False:
             return {"ordered": True}
         return {key: value for key, value in (("ordered", True), ("group", source.group), ("gap", source.gap)) if value}

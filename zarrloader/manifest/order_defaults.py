@@ -1,4 +1,4 @@
-"""The order's default settings."""
+"""Chooses the block size, window size and lanes of a manifest's order, from the store's row size and location."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import notice, parse_size
 
 _WINDOW_BYTES = 256 << 20
-#: Planning a window takes some tens of bytes a row, which would dwarf very small rows.
+#: The most rows in a window. Planning takes some tens of bytes for each row, which would dwarf very small rows.
 _WINDOW_ROWS = 1 << 21
 _FEWEST_BLOCKS = 4
 _LONG_TEXT_BYTES = 512
@@ -27,29 +27,32 @@ _LONG_TEXT_BYTES = 512
 #: Each block is one request to a bucket, so there a block joins chunks up to this size.
 _REMOTE_BLOCK_BYTES = 1 << 20
 _MOST_CHUNKS_IN_BLOCK = 16
-#: Larger blocks mix worse, so a bucket's default window grows, by at most this factor, towards so many blocks.
+#: Larger blocks mix worse, so on a bucket the default window grows towards `_REMOTE_BLOCKS` blocks, by at most this
+#: factor.
 _REMOTE_GROWTH = 4
 _REMOTE_BLOCKS = 512
-#: A window that was asked for keeps its size, so there the blocks shrink to stay this many.
+#: A window whose size the user gave cannot grow. Its blocks shrink instead, so that it has this many.
 _BLOCKS_IN_ASKED_WINDOW = 256
 
 #: Numbers that the usual world sizes divide, best first.
 _LANE_COUNTS = (48, 24, 8, 4, 2)
-#: Neighbouring lanes share a block, and windows can be half full: this keeps the extra reads under a tenth.
+#: Neighbouring lanes share a block, and windows can be half full. This many blocks for each lane keep the extra reads
+#: under a tenth.
 _BLOCKS_PER_LANE = 20
 
-#: Where classes are sorted, blocks are cut into one of so many parts. A chunk is then read once for each of its blocks.
+#: If the rows are sorted by class, each block is cut into the first of these numbers of parts that mixes well. A chunk
+#: is then read once for each of its parts.
 _PARTS_OF_A_BLOCK = (1, 2, 4, 8)
-#: A split of the store, or a later epoch, scores a little differently.
+#: The score must pass by this margin, because a split of the store, or a later epoch, scores a little differently.
 _DRIFT_MARGIN = 0.02
 #: The labels of more rows than this would take too much memory to look at unasked.
 _MOST_ROWS_SCORED = 1 << 27
 
 
 def first_order(store: Store, url: str) -> Order:
-    """The defaults, with smaller blocks where a window would otherwise lack the shares of sorted classes.
+    """The order of a new repository: the defaults, with smaller blocks if rows sorted by class would mix poorly.
 
-    ``url`` is where the store will be once it is committed.
+    ``url`` is where the store will be once it is committed, for the advice that may be printed.
     """
     usual = choose_order(store)
     is_scored = usual.block_rows * usual.window_blocks < store.rows <= _MOST_ROWS_SCORED
@@ -76,7 +79,7 @@ def first_order(store: Store, url: str) -> Order:
 
 
 def shuffled_copy(url: str) -> str:
-    """Ends a piece of advice."""
+    """The end of a sentence of advice, with the command that writes a shuffled copy of the store."""
     command = ["zarrloader", "ingest", url, "--to", f"{url.removesuffix('.zarr')}-shuffled.zarr", "--shuffle"]
     return f"write a copy in which each split is one shuffled run:\n  {shlex.join(command)}"
 
@@ -101,12 +104,16 @@ def choose_order(
 
 
 def training_row_bytes(store: Store) -> float:
-    """Long texts count too. They are what such a store is read for, though a loader gives them only when asked."""
+    """The average bytes that a loader reads for a row by default, plus those of long texts.
+
+    A loader gives texts only on request, but long ones are what such a store is read for.
+    """
     texts = (store.row_bytes(field) for field in store.fields.values() if field.kind == "text")
     return sum(map(store.row_bytes, store.training_fields())) + sum(size for size in texts if size > _LONG_TEXT_BYTES)
 
 
 def _geometry(store: Store, asked_bytes: int | None) -> dict[str, int]:
+    """The order's block size, window size and lanes, for a window of ``asked_bytes`` or of the default size."""
     row_bytes = max(1.0, training_row_bytes(store))
     block_rows = _block_rows(store, row_bytes, asked_bytes)
     if asked_bytes is None:

@@ -1,4 +1,8 @@
-"""``ordered-1`` and ``ordered-2``: each split is a stretch of consecutive rows of each series."""
+"""The algorithms ``ordered-1`` and ``ordered-2``, behind ``split(ordered=True)``.
+
+Each series is cut into stretches of consecutive rows, one for each split, so that a model is tested on later rows than
+it was trained on.
+"""
 
 from __future__ import annotations
 
@@ -15,17 +19,19 @@ from zarrloader.manifest.row_draws import whole_weights
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
 
-#: Rows whose provenance is compared at a time.
+#: The source files and source rows of this many rows are compared at a time.
 _SLAB_ROWS = 1 << 20
-#: After a shuffle, half of the rows came before their predecessor in the sources. Without one, hardly any did.
+#: In a shuffled store, half of the rows lay before their predecessor in the sources, and otherwise hardly any did.
+#: Above this share, a store counts as shuffled.
 _SHUFFLED_SHARE = 0.25
 
 
 class OrderedCuts:
-    """Tells the stretch of each row, as the rows come in ascending order.
+    """Tells which stretch each row belongs to. The rows must be given in ascending order.
 
-    ``sizes`` are the rows of each series. Those of a ``continued`` series are later than rows that have been cut
-    already, so they all join the last stretch. Anywhere else they would let a model train on its test rows' future.
+    ``sizes`` has the number of rows in each series. A ``continued`` series has earlier rows that were cut before an
+    append, so all its new rows join the last stretch. In any other stretch they would let a model train on the future
+    of its test rows.
     """
 
     def __init__(self, sizes: Array, ratios: Sequence[float], continued: Array) -> None:
@@ -34,7 +40,7 @@ class OrderedCuts:
         self._seen = np.zeros(len(sizes), np.int64)
 
     def place(self, series: Array) -> tuple[Array, Array]:
-        """Given the number of each row's series: the number of its stretch, and how many rows later that ends."""
+        """Given each row's series, return the number of its stretch, and how many rows are left until that ends."""
         series = series.astype(np.int64)
         places = self._seen[series] + rank_within(series)
         self._seen += np.bincount(series, minlength=len(self._seen))
@@ -65,7 +71,7 @@ def in_time_gap(gap: str, series: Array, stretches: Array, times: Array) -> Arra
 
 
 def looks_shuffled(files: Array, numbers: Array) -> bool:
-    """Of consecutive rows' provenance. A store does not record that it was shuffled, but that shows it."""
+    """Whether the source files and source rows of consecutive rows show a shuffle, which a store does not record."""
     back_in_file = (files[1:] == files[:-1]) & (numbers[1:] < numbers[:-1])
     steps_back = np.count_nonzero(back_in_file | (files[1:] < files[:-1]))
     return bool(steps_back > max(1, _SHUFFLED_SHARE * len(files)))

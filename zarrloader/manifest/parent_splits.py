@@ -1,7 +1,7 @@
-"""A manifest that holds out its parent's test rows goes on doing so when rows are appended.
+"""Makes a derived manifest, such as a fold, keep holding out its parent's test rows when rows are appended.
 
-Both repeat the same rule for the new rows, which mostly gives the same result. It may not once either has been edited,
-because ``ratios-2`` evens out the rows that are there.
+Both manifests repeat the same rule for the new rows, which mostly gives the same result. Once either has been edited it
+may not, because ``ratios-2`` evens out the rows that each manifest has. The rules from here move the differing rows.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from zarrloader.text import is_held_out
 
 
 def parents_first(name: str) -> tuple[bool, int]:
+    """A sort key for manifest names that puts each parent before its folds, and default before all."""
     return name != DEFAULT, len(name)
 
 

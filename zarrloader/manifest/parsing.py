@@ -1,4 +1,4 @@
-"""Documents from hand-edited JSON and from arguments, with errors that point at the mistake."""
+"""Builds validated documents and rules from JSON or from arguments, with errors that point at the mistake."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ def parse_json(data: bytes | str, origin: str) -> dict[str, Any]:
 
 
 def _problems(error: ValidationError) -> Iterable[str]:
+    """Reword pydantic's errors, as one sentence for each that begins with the path of the wrong key."""
     for item in error.errors()[:_MOST_PROBLEMS]:
         path = item["loc"]
         cause = item["msg"].removeprefix("Value error, ")
@@ -87,7 +88,7 @@ def is_json_text(text: str) -> bool:
 
 
 def read_export(export: Export) -> tuple[Document, str]:
-    """The document, and what errors call it."""
+    """Parse an exported manifest. Also return the name by which errors refer to it, which is usually its path."""
     text, origin = _text_of(export)
     document = parse_document(parse_json(text, origin), origin)
     if document.extends is not None:

@@ -1,4 +1,4 @@
-"""The epochs that follow from the order's settings, under the algorithm that they name."""
+"""Connects a manifest's order settings to the algorithms in the package ``order``."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class EpochPlanner:
         return self._segments.visits
 
     def seed_of(self, epoch: int, seed: int | None = None) -> str:
-        """``seed`` replaces the order's own."""
+        """The seed of one epoch. If ``seed`` is given, it is used in place of the manifest's seed."""
         return epoch_seed(self._order.algorithm, self._order.seed if seed is None else seed, self._split, epoch)
 
     def shuffled(self, epoch: int, seed: int | None = None) -> ShuffledEpoch:

@@ -1,4 +1,4 @@
-"""Whether a call only says again what a rule of the manifest says already."""
+"""Recognises a call of ``split`` that was made before, so that running a script twice moves no row."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ def rules_in_force(document: Document) -> list[Rule]:
 
 
 def undoes(later: Rule, rule: Rule) -> bool:
+    """Whether the rule ``later`` pools the splits that ``rule`` made, and divides their rows anew."""
     if rule.by:
         return bool(rule.within and later.within == rule.within and later.pool)
     return set(rule.made_splits) <= set(later.divided_splits) and len(later.divided_splits) > 1
@@ -37,6 +38,7 @@ def repeated_rule(document: Document, request: SplitRequest) -> Rule | None:
 
 
 def _says(rule: Rule, asked: Mapping[str, Any]) -> bool:
+    """Whether a rule is the one that a call with the keys ``asked`` would make, apart from its seed."""
     if any(getattr(rule, key) != asked.get(key) for key in ("ratios", "by", "folds", "within")):
         return False
     if (rule.unit or "row") != asked.get("unit", "row"):
@@ -49,6 +51,7 @@ def _says(rule: Rule, asked: Mapping[str, Any]) -> bool:
 
 
 def _agrees(rule: Rule, key: str, asked: Mapping[str, Any]) -> bool:
+    """The same question for one key that a rule can inherit, and so may have although the call did not give it."""
     stored = getattr(rule, key)
     if key not in asked:
         return stored is None or key in (rule.inherited or ())

@@ -1,4 +1,8 @@
-"""``ratios-1`` and ``ratios-2`` for single rows: exact counts per split, and within one row per class."""
+"""Draws splits for single rows, under ``ratios-1`` and ``ratios-2``.
+
+First a table of quotas says how many rows of each class go to each split. Every split gets its exact count, and every
+class is within one row of its ratio. Then a seeded permutation of each class decides which rows those are.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,10 @@ def _largest_remainders(sizes: Array, weights: list[int]) -> _Rounding:
 
 
 def quotas(sizes: Array, weights: list[int], seed: str) -> Array:
-    """A (class, split) table whose cells are exact shares rounded up or down, with exact totals."""
+    """For ``ratios-1``: the rows by class and split.
+
+    Each is the exact share rounded up or down, and the totals are exact.
+    """
     rounding = _largest_remainders(sizes, weights)
     totals = _largest_remainders(sizes.sum(keepdims=True), weights).counts()[0]
     wanted_ups = totals - rounding.floors.sum(axis=0)
@@ -65,7 +72,7 @@ def quotas(sizes: Array, weights: list[int], seed: str) -> Array:
 
 
 def _shortest_path(up: Array, allowed: Array, surplus: Array) -> list[int]:
-    """Splits from one with a surplus to one with a lack, each of which can pass a round-up to the next."""
+    """A path of splits from one with too many round-ups to one with too few. Each can pass one to the next."""
     can_take = ~up & allowed
     paths = {int(split): [int(split)] for split in np.flatnonzero(surplus > 0)}
     queue = list(paths)
@@ -96,9 +103,9 @@ def _pass_along(path: list[int], most: int, rounding: _Rounding, allowed: Array,
 
 
 def restoring_quotas(sizes: Array, held: Array, weights: list[int], seed: str) -> Array:
-    """A (class, split) table of new rows that brings ``held``, a table of the old ones, nearest to the ratios."""
+    """For ``ratios-2``: the new rows by class and split that bring the old ones, ``held``, nearest to the ratios."""
     whole = sum(weights)
-    # In units of one row divided by `whole`.
+    # How many rows each class lacks in each split, multiplied by `whole` to keep the numbers integers.
     lacking = (held.sum(axis=1) + sizes)[:, None] * np.array(weights) - whole * held
     table = np.zeros_like(held)
     present = np.flatnonzero(sizes)
@@ -108,7 +115,8 @@ def restoring_quotas(sizes: Array, held: Array, weights: list[int], seed: str) -
         table[number] = [int(sizes[number]) * own // sum(wanted) for own in wanted]
     lacking -= whole * table
 
-    # What rounding down has left goes row by row, among the splits that lack it, to the one that lacks most in all.
+    # Hand out the rows that rounding down has left, one at a time. Of the splits that lack rows of that class, the one
+    # that lacks most overall gets the row.
     lacking_in_all = lacking.sum(axis=0)
     for number in present[permutation(derive(seed, "ties"), len(present))].tolist():
         for _ in range(sizes[number] - table[number].sum()):
@@ -121,9 +129,10 @@ def restoring_quotas(sizes: Array, held: Array, weights: list[int], seed: str) -
 
 
 class RowDraw:
-    """Draws a split for each row of a pool that is shown to it in ascending portions.
+    """Draws a split for each row. Call it with the classes of the rows, some at a time and in ascending row order.
 
-    With ``held``, the earlier rows by class and split, it is ``ratios-2``.
+    ``sizes`` has the rows in each class. If ``held`` gives the earlier rows by class and split, the algorithm is
+    ``ratios-2``, and otherwise ``ratios-1``.
     """
 
     def __init__(self, sizes: Array, weights: list[int], seed: str, held: Array | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The arguments of ``split``, checked and spelt as the keys of a rule."""
+"""Checks the arguments of ``Repository.split``, and converts them to the keys of a rule."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ _NANOSECONDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class SplitRequest:
+    """The arguments of ``Repository.split``, which documents them."""
+
     ratios: Mapping[str, float] | str | None
     holdout: str | Iterable[str] | None
     by: str | None
@@ -76,7 +78,10 @@ class SplitRequest:
 
     @cached_property
     def keys(self) -> dict[str, Any]:
-        """Those that the call gives. It is empty if only the order changes, and ``ordered`` is True or False."""
+        """The rule's keys that the call gives.
+
+        There are none if only the order changes. ``ordered`` is still a bool here.
+        """
         keys = {
             "ratios": None if self.ratios is None else _parse_ratios(self.ratios),
             "holdout": condition_list(self.holdout),

@@ -1,4 +1,4 @@
-"""All that a loader or a report needs of one split."""
+"""``SplitView``, which is all that a loader or a report needs of one split. ``Samples`` is its subclass."""
 
 from __future__ import annotations
 
@@ -41,21 +41,21 @@ class SplitView:
 
     @property
     def members(self) -> RowSet:
-        """Read on first use."""
+        """The split's rows, which are read on first use."""
         return self.manifest.members(self.name)
 
     @property
     def numbers(self) -> RowSet:
-        """What the order deals. Unless a row has several samples, those are the rows."""
+        """The numbers that the order shuffles. They are the rows, unless a row has several samples, as with patches."""
         return self.members
 
     def by_number(self, by_row: Array) -> Array:
-        """Values that go by row, for each of ``numbers``."""
+        """Turn an array with a value for each row into one with a value for each of ``numbers``."""
         return by_row
 
     @property
     def planner(self) -> EpochPlanner:
-        """Made on first use."""
+        """The planner of this split's epochs, which is made on first use."""
         if self._planner is None:
             self._planner = EpochPlanner(self.order, self.numbers, self.name)
         return self._planner
@@ -67,7 +67,10 @@ class SplitView:
 
     @property
     def for_evaluation(self) -> bool:
-        """Whether its name says so. A name that also has a word for training, such as train_val, does not."""
+        """Whether the split's name marks it for evaluation, so that it is not shuffled by default.
+
+        A name that also has a word for training, such as train_val, does not.
+        """
         name = re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).lower()
         words = re.findall("[a-z]+", re.sub("(held|hold)[ _-]out", "holdout", name))
         return any(map(_EVALUATION_WORD.fullmatch, words)) and TRAINING_NAMES.isdisjoint(words)
@@ -79,12 +82,15 @@ class SplitView:
 
     @property
     def lanes(self) -> int:
-        """Of a shuffled epoch. A split that fits one window has only one."""
+        """The lanes of a shuffled epoch. A split that fits one window has only one."""
         return self.order.lanes if self.blocks > self.order.window_blocks else 1
 
     @property
     def identity(self) -> str:
-        """Equal for two views that give the same rows in the same order, given the same seed."""
+        """A digest for saved states.
+
+        It is equal for two views that give the same rows in the same order for one seed.
+        """
         order = self.order.plain() | {"seed": 0}
         return derive(self.manifest.digest(self.name), self.name, *order.values())
 
@@ -112,6 +118,7 @@ class SplitView:
         return plan
 
     def class_table(self, field: str, missing_is_a_class: bool = False) -> balance.ClassTable:
+        """The table from which ``balance`` draws epochs, for the classes of one field."""
         labels = read_labels(self.store, field)
         members = self.members
         # Classes are numbered among those present, so that classes that an append adds change nothing.

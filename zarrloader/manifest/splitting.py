@@ -1,4 +1,8 @@
-"""``split``: versions that divide the rows, or change only their order."""
+"""Carries out ``Repository.split``: it makes versions that divide the rows, or that change only their order.
+
+``repeats.py`` says whether the call was made before, ``new_rule.py`` writes its rule, and ``held_out.py`` checks the
+result before anything is committed.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ from zarrloader.text import notice
 
 
 def make_splits(in_use: VersionsInUse, request: SplitRequest) -> list[CommittedManifest]:
-    """One new version or file, or one for each fold."""
+    """Commit the new version or write its file, and return it. With folds, there is one for each fold."""
     if request.out is not None:
         return _SplitCall.of(in_use, request, in_use.store.newest()).write_files(local_path(request.out))
     return edit_newest(in_use.store, lambda store: _SplitCall.of(in_use, request, store).commit_versions())
@@ -36,10 +40,12 @@ def make_splits(in_use: VersionsInUse, request: SplitRequest) -> list[CommittedM
 
 @dataclass(frozen=True)
 class _SplitCall:
+    """One call of ``split``, on one state of the store."""
+
     in_use: VersionsInUse
     request: SplitRequest
     store: Store
-    #: What folds, files and a new name start from.
+    #: The version that the call starts from, if it makes folds, a file, or a manifest with a new name.
     parent: CommittedManifest
 
     @classmethod
@@ -97,6 +103,7 @@ class _SplitCall:
         return self._followed(list(manifests))
 
     def _followed(self, manifests: list[CommittedManifest]) -> list[CommittedManifest]:
+        """Make the ``Repository`` object use the new versions from now on, and return them."""
         for manifest in manifests:
             self.in_use.follow(manifest)
         if self.parent.version:
@@ -107,6 +114,10 @@ class _SplitCall:
         return repeated_rule(document, self.request)
 
     def _draft(self, name: str, fold: int, latest: Document | None) -> Draft:
+        """The draft for the manifest ``name``, whose latest version is ``latest``.
+
+        ``fold`` is 0 if there are no folds.
+        """
         request = self.request
         before = None if latest is None else CommittedManifest(self.store, latest)
         # Folds always start from their parent, so that other folds do not divide the old ones.
@@ -124,7 +135,7 @@ class _SplitCall:
         draft = Draft.after(base.document, [rule], describe(rule), request.message)
         if rule.places_all:
             if not any(old.excludes for old in base.document.rules):
-                draft = replace(draft, rules=[rule], written_for=None)  # nothing earlier can show through
+                draft = replace(draft, rules=[rule], written_for=None)  # the earlier rules no longer affect any row
             elif base.document.excluded_rows and name != base.name and not fold:
                 notice(f"The {base.document.excluded_rows:,} rows that {base.ref} excludes stay out of {name} too.")
 
@@ -137,7 +148,10 @@ class _SplitCall:
         return self._with_order(draft, request.order_seed)
 
     def _repetition(self, manifest: CommittedManifest) -> Draft:
-        """It moves no row. Its seed has had its effect on the order, which a later call may have changed since."""
+        """The draft for a call that was made before. It moves no row, but may change the order's settings.
+
+        The call's seed is usually not applied again, because a later call may have changed the order since.
+        """
         rule = self._repeats(manifest.document)
         assert rule is not None
         if self.request.folds and not self.request.replace:
@@ -157,4 +171,5 @@ class _SplitCall:
 
 
 def _written_rules(document: Document) -> list[Rule]:
+    """The rules that people wrote, without those that were added for appended rows."""
     return [rule.on_newest_values for rule in document.rules if rule.first_row == 0]

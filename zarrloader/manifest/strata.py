@@ -1,4 +1,7 @@
-"""The classes that a stratified draw divides one by one. Those of a measurement are its quantiles."""
+"""Finds the strata of ``split(stratify=...)``: the classes whose shares are kept in every split.
+
+A field of measurements, such as prices, has no classes, so its quantiles are used.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ _ROWS_IN_CLASS = 10
 
 
 def is_measurement(store: Store, name: str) -> bool:
-    """MATLAB and pandas hold classes as floats too, so the type alone does not tell."""
+    """Whether a field of floats holds measurements.
+
+    MATLAB and pandas keep classes as floats too, so the values decide.
+    """
     field = store.field(name)
     if field.dtype.kind != "f" or field.shape not in ((), (1,)):
         return False
@@ -30,7 +36,10 @@ def is_measurement(store: Store, name: str) -> bool:
 
 
 def read_strata(store: Store, rule: Rule, measured: Array) -> Labels:
-    """``measured`` is the mask, from row 0 on, of the rows whose quantiles count."""
+    """The stratum of every row.
+
+    Quantiles are computed from the rows in the mask ``measured``, which begins at row 0.
+    """
     if not rule.stratify:
         return read_classes(store, None)
     parts = {name: read_labels(store, name) for name in field_names(rule.stratify)}

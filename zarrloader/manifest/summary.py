@@ -1,4 +1,4 @@
-"""How good a manifest's splits are: class shares, the cost of reading them, and how they mix."""
+"""Computes ``Manifest.summary``: each split's class shares, its cost to read, how well it mixes, and advice."""
 
 from __future__ import annotations
 
@@ -39,13 +39,17 @@ def exact_score(split: SplitView, by: str | None, batch_size: int) -> float:
 
 
 def sampled_score(epoch: Epoch, labels: Labels, sizes: Array, batch_size: int) -> float:
+    """The mixing score of an epoch, taken from evenly spaced windows if the epoch is large."""
     stride = math.ceil(epoch.size / SCORED_ROWS)
     windows = [labels.codes[epoch.window(number)] for number in range(0, epoch.windows, stride)]
     return mixing_score(windows, sizes, batch_size)
 
 
 def _read_factor(split: SplitView, is_shuffled: bool) -> float:
-    """Rows that an epoch decodes for each row that it uses. In a shuffle, each block of a chunk costs all of it."""
+    """How many rows an epoch decodes for each row that it uses.
+
+    A shuffle decodes a chunk once for each of its blocks.
+    """
     chunk_rows = split.store.catalogue.chunk_rows
     unit_rows = min(chunk_rows, split.order.block_rows if is_shuffled else chunk_rows)
     units = np.flatnonzero(split.members.block_counts(unit_rows))
@@ -55,7 +59,7 @@ def _read_factor(split: SplitView, is_shuffled: bool) -> float:
 
 
 def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any], str | None]:
-    """A split's figures, and words for its mixing if that is poor."""
+    """A split's class counts and mixing score, and a phrase for the advice if it mixes poorly."""
     epoch = split.planner.shuffled(0)
     sizes = labels.sizes(split.members)
     short = sampled_score(epoch, labels, sizes, BATCH)
@@ -74,7 +78,7 @@ def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any
 
 
 def _rewriting(manifest: CommittedManifest) -> str:
-    """Ends a piece of advice."""
+    """The end of a sentence of advice, which says how to write a copy that is cheap to read and mixes well."""
     first = "" if manifest.name == DEFAULT and manifest.version else f"make these the splits of {DEFAULT} and "
     return first + shuffled_copy(manifest.store.storage.url)
 

@@ -1,4 +1,8 @@
-"""The immutable files under ``manifests/``: numbered versions and the content they point to."""
+"""Reads and writes the immutable files under a repository's ``manifests/``.
+
+Each version is one numbered JSON file. Long lists of rows or blocks go into compressed files beside it, which are named
+by a digest of their content, so that versions share them.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +50,7 @@ def is_name(text: str) -> bool:
 
 
 def require_name(text: str, place: str) -> None:
+    """Refuse a text that cannot name a manifest. ``place`` says in the error where the text was given."""
     if not (isinstance(text, str) and is_name(text)):
         raise UsageError(
             f"{place} takes a name without a version, made of letters, digits, dots, dashes and underscores. "
@@ -70,7 +75,10 @@ def parse_ref(ref: str) -> tuple[str, int | str | None]:
 
 
 class Versions:
-    """The files never change, so ``erased`` rows are taken out of every version as it is read."""
+    """The manifest files of one repository.
+
+    They never change, so ``erased`` rows are removed from a version as it is read.
+    """
 
     def __init__(self, storage: Storage, erased: RowSet | None = None) -> None:
         self.storage = storage
@@ -81,9 +89,10 @@ class Versions:
         return cls(store.storage, RowSet.from_rows(store.erased))
 
     def list(self, name: str = "") -> dict[str, dict[int, float]]:
-        """For each name, its version numbers in order, with the time of each commit.
+        """For each manifest, or only for ``name``: its version numbers in order, with the time of each commit.
 
-        A reader that may not list gets those of ``name``, or of default, without times.
+        If the storage cannot be listed, as with some public buckets, the result has only ``name`` or default, and no
+        times.
         """
         try:
             entries = self.storage.list(f"manifests/{name}".rstrip("/"))
@@ -97,7 +106,10 @@ class Versions:
         return found
 
     def _count_by_trying(self, name: str) -> int:
-        """Versions are numbered without gaps."""
+        """Count a manifest's versions without listing, by a binary search.
+
+        That works because their numbers have no gaps.
+        """
         refused: list[int] = []
 
         def is_missing(version: int) -> bool:
@@ -115,7 +127,8 @@ class Versions:
             beyond *= 2
         first_missing = bisect_left(range(beyond), True, lo=beyond // 2 + 1, key=is_missing)
         if first_missing in refused:
-            # Lapsed credentials are refused too. So a key that exists must be readable, and this one still not.
+            # A refusal could also mean that credentials have lapsed. So check that an existing key can be read, and
+            # that this one still cannot.
             self.storage.read("zarr.json")
             if not is_missing(first_missing):
                 return self._count_by_trying(name)
@@ -129,12 +142,16 @@ class Versions:
         return self.load(name, max(numbers)) if numbers else None
 
     def latest_before(self, document: Document, is_too_new: Callable[[Document], bool]) -> Document | None:
-        """Of the versions before this one, the latest that is not too new. All that follow such a one are too."""
+        """The latest version before ``document`` that is not too new.
+
+        Every version after one that is too new must be so too.
+        """
         earlier = [number for number in self.list(document.name)[document.name] if number < (document.version or 0)]
         count = bisect_left(earlier, True, key=lambda number: is_too_new(self.load(document.name, number)))
         return self.load(document.name, earlier[count - 1]) if count else None
 
     def resolve(self, ref: str) -> Document:
+        """The version that a reference such as default@3 names. Raises, with a suggestion, if there is none."""
         name, which = parse_ref(ref)
         if document := self.find(name, which):
             return document
@@ -149,7 +166,10 @@ class Versions:
         raise ManifestError(f"There is no {ref}: the versions of {name} are 1 to {max(known[name])}.")
 
     def find(self, name: str, which: int | str | None) -> Document | None:
-        """By number, by id, or else the latest."""
+        """A version by its number or its id, or the latest if ``which`` is None.
+
+        Returns None if there is no such version.
+        """
         if isinstance(which, str):
             return self._latest_with_id(name, which)
         try:
@@ -174,7 +194,10 @@ class Versions:
         return self.without_erased(self.chain(name, version)[-1])
 
     def without_erased(self, stored: Document) -> Document:
-        """A split that has lost rows has other epochs, so their records go too."""
+        """The document with erased rows taken out of its splits.
+
+        A split that has lost rows also loses its recorded epochs.
+        """
         splits, epochs = dict(stored.splits), dict(stored.epochs)
         for split, entry in stored.splits.items() if self.erased.count else ():
             with suppress(ManifestError):  # a damaged split is reported to whoever reads it
@@ -201,7 +224,7 @@ class Versions:
         return had.intersection(self.erased)
 
     def chain(self, name: str, version: int) -> builtins.list[Document]:
-        """A version that is stored whole, and those that extend it in turn up to this one."""
+        """The whole documents from the last version that is stored whole, through increments, up to this one."""
         stored = self._as_stored(name, version)
         if stored.extends is None:
             return [stored]
@@ -237,11 +260,11 @@ class Versions:
         return False
 
     def newest_first(self, name: str) -> Iterator[Document]:
-        """Every version as it is stored, so perhaps with only the rules that it adds."""
+        """Yield every version as it is stored. An increment has only the rules that it adds."""
         return (self._as_stored(name, number) for number in reversed(self.list(name).get(name, {})))
 
     def discard(self, name: str, version: int) -> None:
-        """Only for a version that no reader has been shown."""
+        """Delete a version. This is only for an unpublished one, which no reader has been shown."""
         self.storage.delete([_key(name, version)])
 
     def create(self, document: Document) -> bool:
@@ -250,6 +273,7 @@ class Versions:
         return self.storage.create(_key(document.name, document.version), document.text().encode())
 
     def _put(self, name: str, kind: str, raw: bytes) -> str:
+        """Store content under a name made from its digest, unless an intact copy is there, and return the name."""
         file = _file_name(raw, kind)
         try:
             self._get(name, file)
@@ -274,7 +298,10 @@ class Versions:
         )
 
     def put_members(self, name: str, members: RowSet, first_row: int = 0) -> Members:
-        """Its list has only the rows from ``first_row`` on."""
+        """Store a split's rows, and return its entry for the document.
+
+        An increment lists only those from ``first_row`` on.
+        """
         listed = members.from_row(first_row)
         ranges = listed.ranges(_INLINE_RANGES)
         if ranges is not None:
@@ -289,6 +316,7 @@ class Versions:
         return _checked(document, split, self._listed(document, split).without(self.erased))
 
     def _listed(self, document: Document, split: str) -> RowSet:
+        """The rows that a split's entry lists, including any that have been erased since."""
         ranges, files = parse_members(document.splits[split])
         in_ranges = RowSet.from_ranges(ranges)
         bits = np.zeros(max(len(in_ranges.bits), document.data.rows // 8 + 1), np.uint8)
@@ -301,14 +329,15 @@ class Versions:
         return RowSet(bits)
 
     def put_rows(self, rows: RowSet) -> builtins.list[str]:
-        """As a rule of any manifest names them."""
+        """Store some rows, and return the ranges or the file name by which a rule of any manifest can name them."""
         return self.put_members(DEFAULT, rows).members.split(",")
 
     def rows_in(self, file: str) -> RowSet:
-        """Of a file that ``put_rows`` has named."""
+        """The rows in a file that ``put_rows`` has written."""
         return RowSet(np.frombuffer(self._get(DEFAULT, file), np.uint8))
 
     def put_blocks(self, name: str, blocks: Array) -> str:
+        """Store an epoch's order of blocks. Return the list itself as text if it is short, and else a file's name."""
         if len(blocks) <= _INLINE_BLOCKS:
             return ",".join(map(str, blocks.tolist()))
         return self._put(name, "blocks", np.diff(blocks, prepend=0).astype("<i8").tobytes())

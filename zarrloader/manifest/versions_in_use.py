@@ -1,4 +1,4 @@
-"""What one ``Repository`` object sees: one state of the store, and one version of each manifest."""
+"""Makes one ``Repository`` object see one state of the store, and one version of each manifest."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from zarrloader.store.store import Store
 
 
 class VersionsInUse:
-    """Another process may redraw the splits at any time. A run that trained on one version must test on it too."""
+    """Remembers the version that each manifest name gave when it was first used, and keeps giving that version.
+
+    Another process may draw the splits again at any time, and a run that trained on one version must test on it too.
+    Only the object's own edits move it on.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -31,17 +35,20 @@ class VersionsInUse:
         return manifest
 
     def use(self, manifest: CommittedManifest) -> CommittedManifest:
-        """This version from now on, unless another of its name was used before."""
+        """Use this version from now on and return it.
+
+        If another of the same name is in use already, return that one.
+        """
         first = self._numbers.setdefault(manifest.name, manifest.version)
         return manifest if first == manifest.version else self.resolve(manifest.name)
 
     def every_manifest(self) -> list[CommittedManifest]:
-        """Only looking at them does not count as using them."""
+        """The version in use, or else the latest, of every manifest. Listing them does not count as using them."""
         latest = CommittedManifest.all_latest(self.store)
         return [self.resolve(each.name) if each.name in self._numbers else each for each in latest]
 
     def follow(self, manifest: CommittedManifest) -> None:
-        """A version is made for the newest rows, and whoever has just made one expects to find it."""
+        """Switch to a version that this object has just made, and to the newer state of the store that it may be on."""
         if len(manifest.opened.catalogue.history) >= len(self.store.catalogue.history):
             self.store = manifest.opened
         if manifest.version:

@@ -1,4 +1,8 @@
-"""``balance-1``: an epoch of the usual length in which every class is drawn equally often."""
+"""The algorithm ``balance-1``, behind the loader's option ``balance``.
+
+An epoch keeps its usual length and draws every class equally often, so it repeats the rows of small classes and leaves
+out some rows of large ones. ``EpochPlanner`` shuffles the visits that this module chooses.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +14,20 @@ from zarrloader.order.rowset import RowSet
 from zarrloader.order.visits import DrawnVisits
 
 ALGORITHM = "balance-1"
-#: Rows whose classes are counted at a time, which bounds the memory that counting takes.
+#: Classes are counted in this many rows at a time, which bounds the memory that counting takes.
 _COUNTED_ROWS = 1 << 21
 
 
 class ClassTable:
-    """How many rows of each class each block holds. A cell is one (block, class) pair with any."""
+    """How many rows of each class each block holds. A cell is a (block, class) pair that has at least one row."""
 
     def __init__(
         self, members: RowSet, block_rows: int, labels: Array, classes: int, missing: int | None = None
     ) -> None:
-        """``missing`` is the label of the rows without a class, each of which is drawn once."""
+        """``labels`` has a class number for each row.
+
+        Rows with the class ``missing`` have no label, and are drawn once.
+        """
         self.missing = missing
         self.members = members
         self.block_rows = block_rows
@@ -41,7 +48,11 @@ class ClassTable:
 
 
 class BalancedVisits(DrawnVisits):
-    """Each row is drawn ``quota // class size`` times; whole blocks, chosen afresh, make up the rest."""
+    """The draws of one balanced epoch.
+
+    Each row is drawn ``quota // class size`` times. The rest of a class's quota comes from whole blocks, which are
+    chosen anew in each epoch, so that few blocks are read for only a row or two.
+    """
 
     def __init__(self, table: ClassTable, seed: str) -> None:
         self._table = table
@@ -53,7 +64,7 @@ class BalancedVisits(DrawnVisits):
         # By class: how often every row is drawn, and how many rows are drawn once more.
         quotas = _class_quotas(class_sizes, table.missing, seed)
         self._rounds, rest = np.divmod(quotas, np.maximum(class_sizes, 1))
-        # By cell: how many of its rows are drawn once more. The turn decides which.
+        # By cell: how many of its rows are drawn once more. The random offset `_turn` decides which rows those are.
         priority = permutation(derive(seed, "blocks"), block_count)[cell_block]
         self._extra = _fill_cells(rest, table.counts, cell_class, priority, class_sizes)
         key = raw_keys(derive(seed, "turn"), 1)[0]
@@ -72,7 +83,7 @@ class BalancedVisits(DrawnVisits):
 
 
 def _class_quotas(class_sizes: Array, missing: int | None, seed: str) -> Array:
-    """The classes that have rows share as many draws as they have rows. Those left over go to classes at random."""
+    """How many draws each class gets: an equal share of the labelled rows. Random classes get the remainder."""
     present = np.flatnonzero(class_sizes)
     present = present[present != missing]
     quotas = class_sizes.copy()
@@ -84,7 +95,7 @@ def _class_quotas(class_sizes: Array, missing: int | None, seed: str) -> Array:
 
 
 def _fill_cells(wanted: Array, cell_sizes: Array, cell_class: Array, priority: Array, class_sizes: Array) -> Array:
-    """The rows that each cell gives, when each class takes its ``wanted`` rows from cells by their priority."""
+    """How many rows each cell supplies, if each class takes its ``wanted`` rows from its cells in order of priority."""
     order = np.lexsort((priority, cell_class))
     classes, sizes = cell_class[order], cell_sizes[order]
     before_in_class = offsets_of(sizes)[:-1] - offsets_of(class_sizes)[classes]

@@ -1,4 +1,11 @@
-"""The order of an epoch, planned one window at a time. docs/format.md specifies ``spread-1`` and ``spread-2``."""
+"""The interface ``Epoch``, and the two basic epochs: store order and the shuffle.
+
+An epoch is computed one window at a time, so its memory does not grow with the split. The shuffle is called spread,
+because each window takes blocks from all over the store. docs/format.md specifies ``spread-1`` and ``spread-2``.
+
+Within a window of L lanes, lane number i fills every L-th position with rows from blocks of its own. If the world size
+divides L, each rank gets whole lanes, and so reads only its share of the blocks.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +23,12 @@ from zarrloader.order.visits import Visits
 
 SPREAD_1 = "spread-1"
 SPREAD_2 = "spread-2"
-#: The golden section in thousandths. Its multiples fall most evenly around a circle. It never changes.
+#: The golden section in thousandths, whose multiples spread most evenly around a circle. It must never change.
 _GOLDEN_SECTION = 618
 
 
 class Epoch(ABC):
-    """An order of rows, cut into windows."""
+    """The order of one epoch: a row number, or a sample's id, for each position. It is cut into windows."""
 
     #: How many positions and windows there are.
     size: int
@@ -29,11 +36,11 @@ class Epoch(ABC):
 
     @abstractmethod
     def bounds(self, number: int) -> tuple[int, int]:
-        """A window's first position, and the first one after it."""
+        """The window's first position, and the first position after the window."""
 
     @abstractmethod
     def window_at(self, position: int) -> int:
-        """The window that holds a position, or ``windows`` for the end of the epoch."""
+        """The number of the window that holds a position. For the end of the epoch, this is ``windows``."""
 
     @abstractmethod
     def window(self, number: int) -> Array:
@@ -48,7 +55,7 @@ class Epoch(ABC):
 
 
 class RewrittenEpoch(Epoch):
-    """The windows of another epoch, whose contents come from a function of the window's number."""
+    """An epoch with the same window bounds as ``inner``, whose rows come from the function ``window``."""
 
     def __init__(self, inner: Epoch, window: Callable[[int], Array]) -> None:
         self.size, self.windows, self._inner, self._window = inner.size, inner.windows, inner, window
@@ -64,14 +71,14 @@ class RewrittenEpoch(Epoch):
 
 
 class ShuffledEpoch(Epoch):
-    """An epoch that a manifest can record."""
+    """A shuffled epoch, which a manifest can record by its blocks and its digest."""
 
     @abstractmethod
     def blocks(self) -> Array:
-        """The blocks that stand for the deal in a record."""
+        """The block numbers in their shuffled order, as a manifest records them."""
 
     def digest(self) -> str:
-        """Covers every random step, from the deal to a window's mixing, for the price of one window."""
+        """A digest of the block order and of the first window. It tests every random step at the cost of one window."""
         digest = hashlib.sha256()
         for numbers in (self.blocks(), self._first_window()):
             digest.update(np.ascontiguousarray(numbers, "<i8").data)
@@ -82,7 +89,7 @@ class ShuffledEpoch(Epoch):
 
 
 class EpochWithBounds(Epoch):
-    """Windows that are few enough to list where each starts."""
+    """An epoch with few enough windows to keep the first position of each in an array."""
 
     def __init__(self, starts: Array) -> None:
         self._starts = starts
@@ -111,7 +118,11 @@ class StoreOrderEpoch(EpochWithBounds):
 
 
 class Deal:
-    """Items dealt into hands. A run is as many consecutive items as there are hands, and gives each one at random."""
+    """Shares items out at random among ``hands`` groups, as one deals cards. The items are blocks or segments.
+
+    The items are taken in runs of ``hands`` consecutive ones, and each hand gets one random item of each run. So every
+    hand has items from all over the store. ``counts`` has the number of rows in each item.
+    """
 
     def __init__(self, counts: Array, seed: str, hands: int) -> None:
         self._items = len(counts)
@@ -121,20 +132,22 @@ class Deal:
         self._dealt = sort_order(keys)
         self._dealt += np.arange(0, runs * hands, hands)[:, None]
         counts_then_zero = np.append(counts, 0)
-        #: The sum of the counts of each hand's items.
+        #: The number of rows in each hand.
         self.sizes: Array = counts_then_zero.take(self._dealt, mode="clip").sum(axis=0)
 
     def hand(self, number: int) -> Array:
+        """The items of one hand, in ascending order."""
         dealt = self._dealt[:, number]
         return dealt if dealt[-1] < self._items else dealt[:-1]
 
     def every_hand(self) -> Array:
+        """The items of all hands, one hand after the other."""
         dealt = self._dealt.T.reshape(-1)
         return dealt[dealt < self._items]
 
 
 class SpreadEpoch(EpochWithBounds, ShuffledEpoch):
-    """Every window takes one block from every stretch of the visits, and mixes their rows."""
+    """The shuffle: the blocks are dealt to the windows, and each window shuffles the rows of its blocks."""
 
     def __init__(self, visits: Visits, seed: str, *, windows: int, lanes: int, stride: int, start: int = 0) -> None:
         self._deal = Deal(visits.counts, seed, windows)
@@ -142,6 +155,7 @@ class SpreadEpoch(EpochWithBounds, ShuffledEpoch):
         self._visits = visits
         self._seed = seed
         self._lanes = lanes
+        #: The first window, if `digest` has computed it and the loader has not asked for it yet.
         self._digested: dict[int, Array] = {}
         longest_hand = -(-len(visits.counts) // windows)
         # NumPy sorts integers this narrow in one pass.
@@ -151,7 +165,7 @@ class SpreadEpoch(EpochWithBounds, ShuffledEpoch):
 
     @classmethod
     def whole(cls, visits: Visits, seed: str, window_blocks: int, lanes: int, stride: int = 1) -> SpreadEpoch:
-        """An epoch of all these visits. With a stride of 1, this is ``spread-1``."""
+        """An epoch over all these visits, in as few windows as hold them. With a stride of 1, this is ``spread-1``."""
         windows = -(-len(visits.counts) // window_blocks)
         return cls(visits, seed, windows=windows, lanes=lanes if windows > 1 else 1, stride=stride)
 
@@ -166,15 +180,18 @@ class SpreadEpoch(EpochWithBounds, ShuffledEpoch):
         size = stop - start
         if size == 0:
             return np.zeros(0, np.int64)
-        # One key for each row, and a last one for the turn.
+        # One random key for each row, and a last one that rotates the lanes.
         keys = raw_keys(derive(self._seed, "window", number), size + 1)
-        # Without the turn, a rank would get the same stretches of the store in every window.
+        # Without this rotation, a rank would get the same parts of the store in every window.
         turn = int(keys[size]) % self._lanes
         rows = self._visits.rows(self._lane_after_lane(self._deal.hand(number), turn))
         return mix_lanes(rows, keys[:size], self._lanes, start)
 
     def _lane_after_lane(self, visits: Array, turn: int) -> Array:
-        """Turning the lanes only changes where the line-up begins, so one sort serves every window."""
+        """A window's visits, sorted by lane after the lanes are rotated by ``turn``.
+
+        A rotation only changes where the sorted list begins, so one sort serves every window.
+        """
         first = self._lane_starts[-turn % self._lanes]
         arrangement = np.concatenate([self._arrangement[first:], self._arrangement[:first]])
         if len(visits) < len(arrangement):
@@ -198,7 +215,7 @@ def lane_stride(lanes: int) -> int:
 
 
 def range_at(starts: Array, position: int) -> int:
-    """The last of some ascending starts that is not after a position."""
+    """Given the ascending starts of some ranges, the number of the range that holds a position."""
     return int(np.searchsorted(starts, position, side="right")) - 1
 
 

@@ -1,6 +1,8 @@
-"""Which source gives which of its samples at each position of a mix. docs/format.md specifies ``mix-1`` and ``mix-2``.
+"""Decides which source supplies each position of a mix, and with which of its samples.
 
-A source's samples are known here by their turn: how many it has given before, over all its epochs.
+``MixedOrder`` calls it, and docs/format.md specifies the algorithms ``mix-1`` and ``mix-2``. A sample is identified
+here by its turn: the number of samples that its source has supplied before it, over all the source's epochs. A layer is
+one position of each lane.
 """
 
 from __future__ import annotations
@@ -18,36 +20,41 @@ from zarrloader.order.epochs import Epoch
 from zarrloader.order.randomness import derive, permutation, raw_keys, sort_order
 
 MIX_1, MIX_2 = "mix-1", "mix-2"
-#: An id in a mix has the source's number in so many low bits, and the turn above them.
+#: An id in a mix has the source's number in this many low bits, and the turn in the bits above.
 _SOURCE_BITS = 8
 MOST_SOURCES = 1 << _SOURCE_BITS
-#: A source that joined in the middle of a run has no epoch for the positions before that. If the mix is sent back
-#: there, the source counts down from here.
+#: A source that joined in the middle of a run has negative turns for the positions before that. If the mix is sent back
+#: there, the source's epoch numbers wrap around at this number.
 _EPOCHS = 1 << 62
 
 # The numbers below decide the order, so they never change.
-#: So many consecutive positions have every source's share. Within them the sources come in a random order, since
-#: taking turns would give some ranks the rows of one source alone.
+#: Every round of this many positions has each source's share. Within a round the sources come in random order, because
+#: a fixed rotation would give some ranks the rows of only one source.
 _ROUND = 16
-#: The positions whose random numbers are drawn at a time in ``mix-1``, and the most that a window has.
+#: `mix-1` draws its random numbers for this many positions at a time. It is also the largest window of a mix.
 STRETCH = 1 << 16
-#: A layer has one position of each lane. After so many layers, every lane has had the same sources.
+#: After a cycle of this many layers, every lane has had the same number of samples from each source.
 LAYERS_IN_CYCLE = 48
 #: Weights that are not counts of rows become whole numbers that add up to about this.
 _WHOLE_WEIGHT = 1 << 40
 
 
 def whole_weights(weights: Sequence[float]) -> tuple[int, ...]:
+    """Integers in the proportions of the weights, so that the order does not depend on floating-point rounding."""
     shares = [weight / max(weights) for weight in weights]
     return tuple(round(share * (_WHOLE_WEIGHT // len(shares))) for share in shares)
 
 
 def sources_and_turns(ids: Array) -> tuple[Array, Array]:
+    """Take the ids of a mix apart."""
     return ids & (MOST_SOURCES - 1), ids >> _SOURCE_BITS
 
 
 def _shared_out(weights: Sequence[int], totals: Sequence[int] | Array) -> Array:
-    """For each source, how many it has of so many positions. The totals are ascending and close together."""
+    """A table by source and total: how many of the first ``total`` positions the source fills.
+
+    The totals must be ascending and close together, or the arithmetic in int64 would overflow.
+    """
     shares = np.zeros((len(weights), len(totals)), np.int64)
     left, left_weight = np.asarray(totals), sum(weights)
     for source, weight in enumerate(weights):
@@ -61,6 +68,7 @@ def _shared_out(weights: Sequence[int], totals: Sequence[int] | Array) -> Array:
 
 @lru_cache(2)  # a window may be a part of a stretch
 def _sources_in_stretch(weights: tuple[int, ...], first: int, size: int, seed: str) -> Array:
+    """For ``mix-1``: the source of each of ``size`` positions, from the position ``first`` on."""
     edges = np.append(np.arange(0, size, _ROUND), size)
     rounds, sources = len(edges) - 1, len(weights)
     counts = np.diff(_shared_out(weights, first + edges))
@@ -74,20 +82,23 @@ def _sources_in_stretch(weights: tuple[int, ...], first: int, size: int, seed: s
 
 @dataclass(frozen=True)
 class Interleaving:
-    """With one lane this is ``mix-1``, and otherwise ``mix-2``."""
+    """All that decides the order of a mix. With one lane the algorithm is ``mix-1``, and otherwise ``mix-2``."""
 
     weights: tuple[int, ...]
-    #: The samples in an epoch of each source, and the positions in an epoch of the mix.
+    #: `sizes` has the number of samples in an epoch of each source, and `size` the number in an epoch of the mix.
     sizes: tuple[int, ...]
     size: int
     seed: int
     lanes: int = 1
     window: int = STRETCH
-    #: At multiples of this, the positions so far hold all of each source's turns up to some turn.
+    #: Within a unit of this many positions, a source's turns may come out of order. Between two units, each source has
+    #: supplied exactly its first turns, so one count for each source describes the place.
     unit: int = 1
-    #: How many more samples each source has given than these weights would have taken from the start.
+    #: By source: how many more samples it has supplied than these weights would have taken since the start. It is zero
+    #: unless a run resumed with other weights or sources.
     leads: tuple[int, ...] = ()
-    #: The sources that a saved mix had, in its order, on which the sharing out depends. By default it is all of them.
+    #: The numbers of the sources that a saved mix had, in that mix's order, because rounding depends on the order. If
+    #: it is empty, all sources count.
     listed: tuple[int, ...] = ()
 
     @property
@@ -101,12 +112,15 @@ class Interleaving:
 
     @property
     def last_unit(self) -> int:
-        """Where the last unit begins. It is long enough to have all that is left over after the whole layers."""
+        """The position at which the last unit begins.
+
+        That unit also takes the positions left after the whole layers.
+        """
         most_left_over = 1 if self.lanes == 1 else len(self.sources) * self.lanes
         return max(0, self.size - most_left_over) // self.unit * self.unit
 
     def unit_around(self, position: int) -> tuple[int, int]:
-        """Where the unit that has a position starts and stops. Both are the position if it lies between two."""
+        """The start and stop of the unit that holds a position. Between two units, both are the position itself."""
         start = min(position // self.unit * self.unit, self.last_unit)
         if position in (start, self.size):
             return position, position
@@ -128,12 +142,12 @@ class Interleaving:
         return turns
 
     def going_on(self, epoch: int, position: int, turns: Sequence[int]) -> Interleaving:
-        """The same, where the sources have given so many samples before a position."""
+        """A copy that continues from a position at which the sources have supplied ``turns`` samples."""
         leads = np.array(turns) - replace(self, leads=()).turns_at(epoch, position)
         return replace(self, leads=tuple(leads.tolist()))
 
     def ids(self, epoch: int, start: int, stop: int) -> Array:
-        """For whole units that lie within one window."""
+        """The ids at the positions from ``start`` to ``stop``, which must be whole units within one window."""
         firsts = self.turns_at(epoch, start)
         if self.lanes == 1:
             return self._ids(self._stretch(epoch, start)[start % STRETCH :][: stop - start], firsts)
@@ -148,7 +162,7 @@ class Interleaving:
         self._finish_epochs_first(ids, firsts, stops)
         return ids
 
-    # From here on, a source's number is its place in `sources`.
+    # In the methods below, a source's number is its index in `sources`.
 
     def _ids(self, sources: Array, firsts: Array, lanes: int = 1) -> Array:
         """Each position takes the next turn of its source in its lane. ``firsts`` are the sources' first turns."""
@@ -168,6 +182,7 @@ class Interleaving:
         return tuple(self.weights[source] for source in self.sources)
 
     def _due(self, positions: int) -> Array:
+        """How many of the mix's first ``positions`` each source fills, counted over all epochs."""
         return _shared_out(self._listed_weights, [positions])[:, 0]
 
     def _due_in(self, epoch: int) -> Array:
@@ -183,7 +198,10 @@ class Interleaving:
         return list((self._due_in(epoch) // self.lanes).tolist())
 
     def _sources_in_layers(self, epoch: int, layers: list[int], first: int, stop: int) -> Array:
-        """The sources take turns evenly along a cycle, and each lane enters that cycle at a place of its own."""
+        """The source at each position of some layers.
+
+        The sources alternate evenly along a cycle of layers, and each lane enters that cycle at a random place.
+        """
         in_turn = np.diff(_shared_out(layers, np.arange(first, stop + 1))).argmax(axis=0).astype(np.uint8)
         cycles, rounds = -(-len(in_turn) // LAYERS_IN_CYCLE), -(-self.lanes // _ROUND)
         seed, skipped = derive(self.seed, epoch, "lanes"), first // LAYERS_IN_CYCLE * rounds * _ROUND
@@ -199,7 +217,10 @@ class Interleaving:
         return by_lane.transpose(0, 2, 1).reshape(-1)[: len(in_turn) * self.lanes]
 
     def _finish_epochs_first(self, ids: Array, firsts: Array, stops: Array) -> None:
-        """Lanes are a little out of step, but no sample may come again before its source has given all the others."""
+        """Reorder ``ids`` in place, so that a source finishes one of its epochs before it begins the next.
+
+        Lanes are a little out of step, so a sample could otherwise come again before all the others had come once.
+        """
         sizes = np.array(self.sizes)
         for source in np.flatnonzero(firsts // sizes < (stops - 1) // sizes):
             sources, turns = sources_and_turns(ids)
@@ -210,7 +231,7 @@ class Interleaving:
 
 
 class MixedEpoch(Epoch):
-    """A run that resumes with other weights keeps its ``earlier`` interleaving up to the position ``change``."""
+    """One epoch of a mix. After a resume with other weights, ``earlier`` holds up to the position ``change``."""
 
     def __init__(self, plan: Interleaving, epoch: int, earlier: Interleaving | None = None, change: int = 0) -> None:
         self._plan, self._epoch, self._earlier, self._change = plan, epoch, earlier, change
@@ -231,14 +252,17 @@ class MixedEpoch(Epoch):
 
 
 class SourceCursor:
-    """Finds a source's samples by their turns. It keeps one window, so it is quick for turns that ascend."""
+    """Looks up a source's samples by their turns. It caches one window, so it is quick while the turns ascend."""
 
     def __init__(self, epochs: Callable[[int], Epoch], size: int) -> None:
         self._epochs, self._size = lru_cache(1)(epochs), size
         self._window = 0, np.zeros(0, np.int64)
 
     def parts(self, turns: Array, places: Array) -> Iterator[tuple[int, Array, Array]]:
-        """For each of the source's windows that has some of the turns: its first turn, their ids, and their places."""
+        """Look up ``turns``, grouped by the source's own windows.
+
+        For each window, yield its first turn, the ids of the wanted samples in it, and their entries of ``places``.
+        """
         while len(turns):
             (first, ids), earliest = self._window, int(turns.min())
             if not 0 <= earliest - first < len(ids):
@@ -255,6 +279,6 @@ class SourceCursor:
 
 
 def turns_of(source: int, ids: Array) -> tuple[Array, Array]:
-    """A source's turns among some ids of a mix, and the place of each."""
+    """The turns of those ids of a mix that belong to one source, and their indices in ``ids``."""
     places = np.flatnonzero(ids & (MOST_SOURCES - 1) == source)
     return ids[places] >> _SOURCE_BITS, places

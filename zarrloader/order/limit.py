@@ -1,4 +1,4 @@
-"""A fixed choice of some rows, for a loader's ``limit``."""
+"""Chooses the rows that a loader with ``limit`` keeps. The choice is the same in every epoch."""
 
 from __future__ import annotations
 
@@ -8,19 +8,20 @@ from zarrloader.order.randomness import derive, permutation, raw_keys
 from zarrloader.order.rowset import RowSet
 
 # The numbers below decide the choice, so they never change.
-#: The fewer parts, the fewer blocks are read. The more, the closer a sorted store's classes come to their shares.
+#: Fewer parts mean fewer blocks to read. More parts keep the class shares of a sorted store more exactly.
 _FEWEST_PARTS, _MOST_PARTS = 1 << 10, 1 << 14
-#: So few blocks cost nothing to read, and then every row has its chance.
+#: A split of at most this many blocks is cheap to read whole, so the choice is made among all its rows.
 _FEW_BLOCKS = 16
-#: More blocks than the rows would fill give more of the store's variety: twice as many, or one in so many,
-#: but no more than so many.
+#: For variety, `limit-1` takes more blocks than the rows would fill: twice as many, or one of every `_BLOCKS_FOR_ONE`
+#: if that is more, but at most `_VARIED_BLOCKS`.
 _BLOCKS_FOR_ONE, _VARIED_BLOCKS = 50, 256
 
 
 def choose_from_all_over(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
-    """``limit-2``: the members are cut into equal parts, and each part gives as many, from a stretch of about a block.
+    """The algorithm ``limit-2``: cut the members into equal parts, and take equally many rows from each part.
 
-    Places are random within even bounds, since an even spacing could fall in step with classes that take turns.
+    A part's rows come from a range of about one block, which keeps reading cheap. Each row lies at a random place
+    within its own interval, because even spacing could pick a single class from a store whose classes alternate.
     """
     if limit >= members.count:
         return members
@@ -42,7 +43,10 @@ def choose_from_all_over(members: RowSet, block_rows: int, limit: int, seed: str
 
 
 def choose_from_few_blocks(members: RowSet, block_rows: int, limit: int, seed: str) -> RowSet:
-    """``limit-1``, which states of formats 1 and 2 go on with."""
+    """The algorithm ``limit-1``: random rows of some evenly spaced blocks.
+
+    Runs from states of formats 1 and 2 use it.
+    """
     if limit >= members.count:
         return members
     counts = members.block_counts(block_rows)

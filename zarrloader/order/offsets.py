@@ -1,4 +1,8 @@
-"""Finding the row that lies some time, or some rows, away from another in the same series."""
+"""The arithmetic of the option ``offsets``, for ``samples/offsets.py``.
+
+It finds the row that lies some rows or some time away from another in the same series, and chooses the size of blocks
+and windows for samples made of such rows.
+"""
 
 from __future__ import annotations
 
@@ -12,21 +16,25 @@ from zarrloader.order.sequences import SeriesOrder
 NO_ROW = -1
 
 # The numbers below decide the order, so they never change.
-#: Blocks grow until their samples read at most this many times the blocks' own rows, if enough then fit a window.
+#: Blocks grow until their samples need at most this many times the block's own rows, as long as `_FEWEST_BLOCKS` still
+#: fit a window.
 _MOST_READ = 1.3
 _FEWEST_BLOCKS = 32
-#: Where that is out of reach, larger blocks must save at least this factor.
+#: If no size achieves that, the smallest block is taken that reads within this factor of the best size.
 _WORTH_GROWING = 1.1
-#: Batches are copies of a window's rows. Windows are smaller than the manifest's, to leave memory for them.
+#: Batches are copied out of a window's rows. To leave memory for them, a window has this share of its usual size.
 _WINDOW_SHARE = 0.625
 
 
 class RowsByCount:
+    """Finds the row that lies a number of rows away in the same unbroken series."""
+
     def __init__(self, series_order: SeriesOrder, follows: Array) -> None:
-        """``follows`` says of each place in the lineup whether it goes on from the place before."""
+        """``follows`` says for each place in the series order whether it continues the series of the place before."""
         self._series_order, self._stretches = series_order, np.cumsum(~follows, dtype=np.uint32)
 
     def rows_at(self, rows: Array, count: int) -> Array:
+        """For each row, the row that is ``count`` places later, or ``NO_ROW``."""
         places = self._series_order.places_of(rows)
         others = np.clip(places + count, 0, len(self._stretches) - 1)
         is_there = (others == places + count) & (self._stretches[others] == self._stretches[places])
@@ -34,7 +42,7 @@ class RowsByCount:
 
 
 class RowsByTime:
-    """Rows are matched by their series and their time, so they may be stored in any order."""
+    """Finds the row that lies some time away in the same series. The rows may be stored in any order."""
 
     def __init__(self, rows: Array, series: Array, times: Array) -> None:
         """Each of the ascending ``rows`` has a code in ``series``, and an int64 in ``times``."""
@@ -54,6 +62,7 @@ class RowsByTime:
         return self._places[rows]
 
     def rows_at(self, rows: Array, ticks: int) -> Array:
+        """For each row, the row whose time is later by ``ticks`` of the times' unit, or ``NO_ROW``."""
         places = self._places[rows]
         keys = self._keys[places]
         ranks = keys % len(self._distinct)
@@ -64,7 +73,10 @@ class RowsByTime:
 
 
 def _find(ascending: Array, wanted: Array, origins: Array) -> tuple[Array, Array]:
-    """Where the wanted values lie, and whether they do. Most are equally far from their origins, and need no search."""
+    """The index of each wanted value in ``ascending``, and whether the value is really there.
+
+    Most values lie equally far from their indices in ``origins``, so only the others need a binary search.
+    """
     if not len(wanted):
         return origins, np.zeros(0, bool)
     middle = len(wanted) // 2
@@ -77,9 +89,10 @@ def _find(ascending: Array, wanted: Array, origins: Array) -> tuple[Array, Array
 
 
 def rows_needed_by_block(block_rows: int, distances: Sequence[tuple[int, int]], unit: int = 1) -> int:
-    """How many rows the samples of one block need, if rows come in whole units.
+    """How many rows must be read for the samples of one block, if rows are read in multiples of ``unit``.
 
-    ``distances`` has the least and the greatest usual distance in the store from a sample's id to each of its rows.
+    ``distances`` has a pair for each row of a sample: the least and the greatest usual distance in the store from the
+    sample's id to that row.
     """
     count, end = 0, None
     for start, stop in sorted((low // unit, -(-(high + block_rows) // unit)) for low, high in distances):

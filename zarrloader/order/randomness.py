@@ -1,7 +1,7 @@
-"""Randomness that is the same on every machine and in every NumPy release.
+"""Seeds, random keys and permutations that are the same on every machine and in every NumPy release.
 
-NumPy promises a stable stream for ``SeedSequence`` and ``PCG64.random_raw`` only, so everything
-else is derived from those with integer arithmetic.
+NumPy promises a stable stream only for ``SeedSequence`` and ``PCG64.random_raw``, so this module derives everything
+else from those with integer arithmetic. All orders and all draws of splits take their randomness from here.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ import numpy as np
 
 from zarrloader.arrays import Array, spans
 
-#: For lengths between these, a radix pass before the sort pays. See ``_sort``.
+#: For arrays with a length between these two, a radix pass before the sort saves time. See `_sort`.
 _RADIX_ABOVE = 512
 _RADIX_BELOW = 1 << 16
 #: NumPy's stable sort is a radix sort for integers of up to this width.
 _RADIX_BITS = 16
-#: Items that are scattered at a time: few enough to stay in the processor's cache.
+#: `scatter` works on this many items at a time, which is few enough to stay in the processor's cache.
 _SCATTER_STEP = 1 << 14
 
 # The numbers below decide the results, so they never change.
@@ -33,13 +33,13 @@ _MIX_SHIFT = np.uint64(31)
 
 
 def derive(*parts: int | str) -> str:
-    """A seed of 32 hexadecimal digits for one purpose."""
+    """Hash some numbers and texts into a seed of 32 hexadecimal digits. Different parts give unrelated seeds."""
     text = json.dumps(parts, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def raw_keys(seed: str, count: int, skipped: int = 0) -> Array:
-    """Random 64-bit integers, after the ``skipped`` first ones of the seed."""
+    """``count`` random 64-bit integers from the seed's stream, after skipping the first ``skipped``."""
     generator = np.random.PCG64(np.random.SeedSequence(int(seed, 16)))
     return (generator.advance(skipped) if skipped else generator).random_raw(count)
 
@@ -123,7 +123,7 @@ def _feistel(keys: Array, values: Array, bits: Array, salt: Array) -> Array:
 
 
 def _hash(values: Array, key: np.uint64, shift: Array) -> Array:
-    """Overwrites ``values``."""
+    """Mix the bits of ``values`` with a key, in place, and keep the top bits."""
     values ^= key
     values *= _FIRST_MULTIPLIER
     values ^= values >> _MIX_SHIFT

@@ -1,4 +1,4 @@
-"""A set of row numbers, held as one bit a row."""
+"""A set of row numbers that takes one bit for each row. The members of a split are kept as one."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from zarrloader.arrays import Array, spans
 
-#: Rows that are unpacked at a time: 4 MB as a mask, and up to 32 MB as numbers.
+#: This many rows are unpacked at a time, which takes 4 MB as a mask and up to 32 MB as numbers.
 _SLAB = 1 << 22
-#: Bytes and blocks that are counted at a time: few enough to stay in the processor's cache.
+#: This many bytes or blocks are counted at a time, which is few enough to stay in the processor's cache.
 _COUNTED_BYTES = 1 << 22
 _COUNTED_BLOCKS = 1 << 19
 #: Up to this many columns, adding them one by one is faster than NumPy's sum along rows.
@@ -22,7 +22,7 @@ _ALL_BITS = 0xFF
 
 
 class RowSet:
-    """Row ``r`` is bit ``r % 8`` of byte ``r // 8``."""
+    """An immutable set of row numbers. Row ``r`` is bit ``r % 8`` of byte ``r // 8``."""
 
     def __init__(self, bits: Array) -> None:
         # Without trailing zeros, equal sets have equal bytes and so equal digests.
@@ -86,6 +86,7 @@ class RowSet:
         return self.bits[start // 8 : (stop + 7) // 8]
 
     def mask(self, start: int, stop: int) -> Array:
+        """A boolean for each row from ``start`` to ``stop``, which says whether the set has that row."""
         bits = self._bytes_of(start, stop)
         if not len(bits):
             return np.zeros(stop - start, bool)
@@ -94,7 +95,7 @@ class RowSet:
         return unpacked[before_start:].view(bool)
 
     def from_row(self, first: int) -> RowSet:
-        """Without the rows before that one."""
+        """The set without its rows before ``first``."""
         if first == 0:
             return self
         bits = self.bits.copy()
@@ -130,7 +131,7 @@ class RowSet:
         return np.flatnonzero(self.mask(0, self.end)).astype(np.int64, copy=False)
 
     def ranges(self, most: int) -> list[tuple[int, int]] | None:
-        """The (start, stop) pairs, or None if there are more than ``most``."""
+        """The set as (start, stop) pairs, or None if that would take more than ``most`` pairs."""
         edges: list[int] = []
         previous = False
         for start, stop in spans(0, self.end + 1, _SLAB):
@@ -143,9 +144,9 @@ class RowSet:
         return list(zip(edges[::2], edges[1::2]))
 
     def counted_slabs(self, block_rows: int, start: int, stop: int) -> Iterator[tuple[int, Array]]:
-        """How many rows each block from ``start`` to ``stop`` holds, in bounded portions.
+        """Count the set's rows in each of the blocks from ``start`` to ``stop``, some blocks at a time.
 
-        A portion is its first block and the counts, which are unsigned and may be narrow.
+        Yields the number of a portion's first block and the portion's counts, which are unsigned and may be narrow.
         """
         # Blocks that are not whole bytes are counted unpacked.
         packed = block_rows % 8 == 0
@@ -177,7 +178,7 @@ class RowSet:
         return counts
 
     def rows_in(self, blocks: Array, block_rows: int) -> Array:
-        """The rows of each block in turn."""
+        """The set's rows in these blocks, one block after the other."""
         if not self._has_whole_bytes(block_rows):
             rows = (blocks[:, None] * block_rows + np.arange(min(block_rows, self.end))).reshape(-1)
             return rows[self.contains(rows)]
@@ -200,6 +201,7 @@ class RowSet:
         return held
 
     def overlap(self, other: RowSet) -> int:
+        """How many rows are in both sets."""
         size = min(len(self.bits), len(other.bits))
         return RowSet(self.bits[:size] & other.bits[:size]).count
 
@@ -225,7 +227,7 @@ def _padded(held: Array, size: int) -> Array:
 
 
 def _ones_by_row(held: Array) -> Array:
-    """The bits that are set in each row of a table of bytes."""
+    """How many bits are set in each line of a table of bytes."""
     word_bytes = math.gcd(held.shape[1], 8)
     ones = np.bitwise_count(held.view(f"u{word_bytes}"))
     columns = ones.shape[1]

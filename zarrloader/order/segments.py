@@ -1,7 +1,7 @@
-"""An epoch's visits in segments, so that a store of any size is described by a bounded number of entries.
+"""Summarises an epoch's visits (see ``visits.py``) in a table whose size is bounded, however large the store is.
 
-A segment is ``length`` consecutive visits, and the last may be short. The length is the smallest power of two
-that keeps the segments within a limit, so in all but very large splits a segment is one visit.
+A segment is ``length`` consecutive visits, and the last segment may be shorter. The length is the smallest power of two
+that keeps the number of segments within a limit, so in all but very large splits a segment is one visit.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from zarrloader.arrays import Array, expand_ranges, offsets_of
 from zarrloader.order.rowset import RowSet
 from zarrloader.order.visits import EachBlockOnce, SomeVisits, Visits
 
-#: It decides the results of ``spread-2``, so it never changes.
+#: This limit decides the results of `spread-2`, so it must never change.
 MOST_SEGMENTS = 1 << 19
-#: Segments are looked into together while they span about this many blocks, which bounds the memory that takes.
+#: The blocks of segments are counted in portions of about this many, which bounds the memory that counting takes.
 _BLOCKS_AT_ONCE = 1 << 19
 
 
@@ -29,6 +29,8 @@ def segment_length(visits: int, most: int) -> int:
 
 
 class SegmentTable(ABC):
+    """The first block and the row count of each segment. A segment's own visits are listed only on request."""
+
     #: How many visits there are in all.
     visits: int
     length: int
@@ -42,11 +44,11 @@ class SegmentTable(ABC):
 
     @abstractmethod
     def every_visit(self) -> Visits:
-        """This takes memory for each visit."""
+        """The visits of all segments. The result takes memory for each visit."""
 
 
 class VisitSegments(SegmentTable):
-    """Of visits that are listed already."""
+    """The segments of visits that are listed already, as those of a balanced or weighted epoch are."""
 
     def __init__(self, visits: Visits, most: int) -> None:
         self._visits = visits
@@ -65,7 +67,10 @@ class VisitSegments(SegmentTable):
 
 
 class BlockSegments(SegmentTable):
-    """Of one visit to each block that holds a member. One pass over the members finds them."""
+    """The segments of an ordinary epoch, which visits each block with a member once.
+
+    One pass over the bits finds them.
+    """
 
     def __init__(self, members: RowSet, block_rows: int, most: int) -> None:
         self._members = members
@@ -111,7 +116,7 @@ class BlockSegments(SegmentTable):
         return EachBlockOnce(self._members, self._block_rows, np.concatenate(found_blocks), all_counts)
 
     def _counted(self, starts: Array, stops: Array) -> Iterator[tuple[Array, Array]]:
-        """Blocks and their counts, in bounded portions. They include every visited block of these ranges."""
+        """Yield blocks and their member counts in bounded portions, covering every visited block of these ranges."""
         widths = stops - starts
         offsets = offsets_of(widths)
         done = 0
@@ -126,14 +131,14 @@ class BlockSegments(SegmentTable):
                 done += 1
 
     def _counted_across_gaps(self, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
-        """For one segment so wide that most of its blocks hold no member."""
+        """The same for one segment that is so wide that most of its blocks hold no member."""
         for slab_start, counts in self._members.counted_slabs(self._block_rows, start, stop):
             visited = np.flatnonzero(counts > 0)
             yield visited + slab_start, counts[visited]
 
 
 def _nonzero(counts: Array) -> Array | range:
-    """In the usual split every block holds a member, and then listing them would be most of the work."""
+    """The indices of the counts above zero. Usually that is all of them, and then a ``range`` saves listing them."""
     held = counts > 0
     return range(len(counts)) if held.all() else np.flatnonzero(held)
 

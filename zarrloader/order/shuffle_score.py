@@ -1,4 +1,8 @@
-"""The mixing score: how far batches' class shares stray, relative to a true shuffle."""
+"""Measures how well an order mixes the classes, for a manifest's summary and for choosing the default block size.
+
+The mixing score is the average distance between a batch's class shares and the split's, divided by the distance that a
+true shuffle would have. So 1 is a true shuffle, and more is worse.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +14,14 @@ import numpy as np
 from zarrloader.arrays import Array
 from zarrloader.order.epochs import Epoch
 
-#: A score above this gets a recommendation.
+#: If the mixing score is above this, the summary advises how to improve it.
 POOR_MIXING = 1.25
-#: The same for ``drift_score``, which has little noise.
+#: The same threshold for `drift_score`, which is lower because that score has little noise.
 POOR_DRIFT = 1.1
-#: Scored over so many rows, an order shows slow drift that single batches hide. A window has at least so many such.
+#: Batches of `_LONG_BATCH` rows show a slow drift that batches of the usual size hide. They are made smaller if a
+#: window would have fewer than `_BATCHES_IN_WINDOW` of them.
 _LONG_BATCH, _BATCHES_IN_WINDOW = 8192, 16
-#: The drift is taken from the first windows.
+#: The drift is measured on the first windows, until either of these limits is reached.
 _MOST_WINDOWS, _ENOUGH_ROWS = 8, 1 << 20
 
 
@@ -42,7 +47,10 @@ def shuffled_distance(sizes: Array, batch_size: int) -> float:
 
 
 def mixing_score(windows: Iterable[Array], sizes: Array, batch_size: int) -> float:
-    """Score the class codes of an order, given in portions, against the class sizes of its split."""
+    """The mixing score of an order.
+
+    ``windows`` gives its class codes, and ``sizes`` has the split's rows in each class.
+    """
     total, classes = int(sizes.sum()), len(sizes)
     if batch_size >= total or np.count_nonzero(sizes) < 2:
         return 1.0
@@ -63,10 +71,10 @@ def mixing_score(windows: Iterable[Array], sizes: Array, batch_size: int) -> flo
 
 
 def drift_score(epoch: Epoch, codes: Array, sizes: Array) -> float:
-    """The mixing score over long batches, as far as it comes from windows that lack the split's class shares.
+    """A mixing score over long batches, which shows whether whole windows lack the split's class shares.
 
-    With few classes the score itself is noisy. With rare classes the estimate from the windows' shares is too high.
-    So this is the lower of the two.
+    There are two ways to measure that. The mixing score itself is noisy if there are few classes, and an estimate from
+    the windows' class shares is too high if there are rare classes. This returns the lower of the two.
     """
     window_rows = epoch.size // epoch.windows
     count = min(epoch.windows, _MOST_WINDOWS, -(-_ENOUGH_ROWS // window_rows))

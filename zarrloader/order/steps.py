@@ -1,4 +1,7 @@
-"""How the positions of an epoch are cut into steps and shared between ranks."""
+"""Cuts the positions of an epoch into steps, and shares each step among the ranks.
+
+A step is one batch on every rank. A pass is one iteration of a loader, from some position to the end of the epoch.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,11 @@ Last = Literal["keep", "drop", "pad"]
 
 @dataclass(frozen=True)
 class Steps:
-    """One rank's part of a pass over the positions from ``start`` up to ``total``."""
+    """One rank's part of a pass over the positions from ``start`` up to ``total``.
+
+    Two kinds of number occur here. A position counts the samples of all ranks from the start of the epoch. An own
+    number counts only this rank's samples, from the start of the pass.
+    """
 
     total: int
     start: int
@@ -27,14 +34,14 @@ class Steps:
     rank: int
     world_size: int
     last: Last
-    #: Whether a rank's batch is one slice of its step, and not every ``world_size``-th position of it.
-    #: The batches have the same sizes either way.
+    #: If True, a rank's batch is one slice of the step. If False, it is every `world_size`-th position of the step. The
+    #: batches have the same sizes either way.
     sliced: bool = False
     epoch: int = 0
 
     @property
     def _step_rows(self) -> int:
-        """The positions that all ranks together take in a step."""
+        """The number of positions that all ranks together take in a step."""
         return self.batch_size * self.world_size
 
     @cached_property
@@ -50,7 +57,7 @@ class Steps:
                 f"The pass has {rest} rows for {self.world_size} ranks, so some rank would get an empty "
                 'batch. Use last="pad", or fewer ranks.'
             )
-        # Too few are left for every rank to get one, so they join the last batches, if the pass has any.
+        # Fewer rows are left than there are ranks, so those rows join the last whole step, if the pass has one.
         return max(whole, 1)
 
     @property
@@ -75,7 +82,7 @@ class Steps:
         return self.start + done * self._step_rows
 
     def own_before(self, position: int) -> int:
-        """How many of the pass's positions before this one are the rank's."""
+        """How many of the pass's positions before ``position`` belong to this rank."""
         position = min(position, self.stop)
         if not self.sliced:
             return len(range(self._first_own(self.start), position, self.world_size))
@@ -91,13 +98,13 @@ class Steps:
         return own if step >= self.count else min(own, step * self.batch_size)
 
     def sizes(self, first: int, stop: int) -> list[int]:
-        """The rank's rows in each of some steps. Only the last step of a pass may differ from the others."""
+        """This rank's batch size in each step from ``first`` to ``stop``. Only the last step of a pass may differ."""
         if stop < self.count:
             return [self.batch_size] * (stop - first)
         return [self.edge(step + 1) - self.edge(step) for step in range(first, stop)]
 
     def positions(self, first: int, stop: int) -> Array:
-        """The positions of the rank's rows with these numbers in the pass."""
+        """The positions of this rank's samples with the own numbers from ``first`` to ``stop``."""
         own = np.arange(first, stop)
         if not self.sliced or not len(own):
             return self._first_own(self.start) + own * self.world_size
@@ -106,7 +113,7 @@ class Steps:
         return np.where(step < self.count - 1, in_whole_steps, self._last_slice.start) + own - step * self.batch_size
 
     def shares(self, epoch: Epoch) -> Iterator[Array]:
-        """The rank's rows of each window that has any, starting at the pass's first position."""
+        """Yield this rank's rows, window by window, from the start of the pass. Windows without any are skipped."""
         for number in range(epoch.window_at(self.start), epoch.windows):
             low, high = epoch.bounds(number)
             own = range(self.own_before(low), self.own_before(high))
@@ -114,7 +121,7 @@ class Steps:
                 yield self._share(epoch.window(number), low, own)
 
     def _share(self, window: Array, low: int, own: range) -> Array:
-        """From a window that starts at the position ``low``, the rank's rows with these numbers in the pass."""
+        """The rows with the own numbers ``own``, out of a window whose first position is ``low``."""
         if len(own) == len(window):
             return window
         if self.sliced:
@@ -124,11 +131,11 @@ class Steps:
         return rows[: len(own)].copy()  # a view would keep every rank's rows alive
 
     def _first_own(self, position: int) -> int:
-        """Without slices, the rank's first position from this one on: it equals the rank, modulo the world size."""
+        """If steps are not sliced: the first position from this one on that equals the rank, modulo the world size."""
         return position + (self.rank - position) % self.world_size
 
     def _slice_of(self, step: int) -> range:
-        """With slices, the rank's positions in a step."""
+        """If steps are sliced: this rank's positions in a step."""
         if step == self.count - 1:
             return self._last_slice
         first = self.position(step) + self.rank * self.batch_size
@@ -136,7 +143,7 @@ class Steps:
 
     @cached_property
     def _last_slice(self) -> range:
-        """The last step may be short or long, and then its batches differ in size."""
+        """This rank's positions in the last step, which may be short or long, so that its batches differ in size."""
         step_start = self.position(self.count - 1)
 
         def batch_size(rank: int) -> int:
@@ -146,7 +153,10 @@ class Steps:
         return range(first, first + batch_size(self.rank))
 
     def _slices(self, window: Array, low: int, own: range) -> Iterator[Array]:
-        """Views of the rows of ``_share``. Whole batches come as one table, so there are only a few views."""
+        """Yield the rows for ``_share`` as views.
+
+        Consecutive whole batches come as one table, so there are few views.
+        """
         last_step = self.count - 1
         done = own.start
         while done < own.stop:

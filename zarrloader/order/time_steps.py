@@ -1,4 +1,7 @@
-"""Which steps from one time to the next are regular. docs/guides/sampling.md has the rules."""
+"""Decides whether one time follows another by a regular step, so that a sequence does not run across a gap.
+
+``samples/time_breaks.py`` calls it with pairs of times, given as the two arrays ``earlier`` and ``later``.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +11,23 @@ import numpy as np
 
 from zarrloader.arrays import Array
 
-#: Tells of each pair of an earlier and a later time whether the later is one step on.
+#: A function that says for each pair of an earlier and a later time whether they are exactly one step apart.
 StepTest = Callable[[Array, Array], Array]
 
 # The numbers below decide which sequences exist, so they never change.
-#: Times are regular if this share of their steps is.
+#: A series of times counts as regular if at least this share of its steps is regular.
 REGULAR_SHARE = 0.6
-#: Clocks waver, and a day on which they change has 23 or 25 hours.
+#: A step may be off by this share, because clocks jitter and a day on which they change has 23 or 25 hours.
 _TOLERANCE = 0.05
 _DAYS_IN_A_MONTH = 30.44
 #: Months differ in length, and their first and last business days differ more.
 _MONTH_TOLERANCE_DAYS = 5
-#: Fewer steps could be alike by chance, so a series that has fewer keeps the step of the others.
+#: A series needs this many steps to get a step size of its own. Fewer steps could be alike by chance.
 _FEWEST_OWN_STEPS = 16
 
 
 def usual_step(earlier: Array, later: Array) -> StepTest:
-    """The step that fits the most of these pairs: a fixed time, some calendar months, or a business day."""
+    """The test that the most of these pairs pass: a fixed duration, some calendar months, or one business day."""
     forward = later > earlier
     earlier, later = earlier[forward], later[forward]
     if not len(earlier):
@@ -40,7 +43,7 @@ def usual_step(earlier: Array, later: Array) -> StepTest:
 
 
 def regular_steps(earlier: Array, later: Array, begins_series: Array, usual: StepTest) -> Array:
-    """Which pairs are one step apart. A series that ``usual`` does not fit may have a step of its own."""
+    """Which pairs are one step apart. A series that the test ``usual`` does not fit may get a step size of its own."""
     regular = usual(earlier, later)
     edges = np.flatnonzero(np.concatenate([[True], begins_series[1:], [True]]))
     sizes, fitting = np.diff(edges), np.add.reduceat(regular, edges[:-1], dtype=np.int64)
@@ -73,7 +76,7 @@ def _are_business_days(times: Array) -> bool:
 
 
 def _ticks(earlier: Array, later: Array) -> Array:
-    """In the times' own unit."""
+    """The differences of the times, in their own unit."""
     return (later - earlier).astype(np.float64)
 
 
@@ -82,6 +85,6 @@ def _days(earlier: Array, later: Array) -> Array:
 
 
 def _median(values: Array) -> float:
-    """The lower of two middle values, since a gap is longer than a step."""
+    """The median, taking the lower of two middle values, because the upper one may be a gap."""
     middle = (len(values) - 1) // 2
     return float(np.partition(values, middle)[middle])

@@ -1,6 +1,7 @@
-"""Steps that are cut by a budget of tokens. docs/format.md specifies ``tokens-1``.
+"""Steps whose size follows from ``max_tokens``. docs/format.md specifies the algorithm, ``tokens-1``.
 
-A layer is as many consecutive positions as there are ranks, so each rank has one row of it. A step is whole layers.
+A layer is as many consecutive positions as there are ranks, so each rank has one row of it. A step consists of whole
+layers. The edges of steps are the positions at which they begin and end.
 """
 
 from __future__ import annotations
@@ -17,10 +18,11 @@ import numpy as np
 from zarrloader.arrays import Array, offsets_of
 from zarrloader.order.steps import Steps
 
-#: How many epochs are cut to find a number of steps that all will do with: as many as are quick to cut.
+#: To find a number of steps that suffices for every epoch, some epochs are cut on trial: as many as add up to this many
+#: rows. With fewer than `_TELLING_TRIALS`, the margin comes from a formula and not from the trials' spread.
 _TRIAL_ROWS = 1 << 20
 _FEWEST_TRIALS, _TELLING_TRIALS, _MOST_TRIALS = 2, 16, 32
-#: Cuts of the epoch under way and of the next.
+#: The edges of the current epoch and of the next are cached.
 _KEPT_EPOCHS = 2
 
 
@@ -29,8 +31,9 @@ class TokenBudget(NamedTuple):
 
     tokens: int
     rows: int
-    #: Whether each row counts as the longest.
+    #: Whether rows are padded, so that each costs as many tokens as the longest of its batch.
     padded: bool
+    #: The loader's `pad_multiple`.
     multiple: int
 
     @property
@@ -43,7 +46,7 @@ def rounded_up(length: int | Array, multiple: int) -> Array:
 
 
 def step_edges(lengths: Array, budget: TokenBudget, world_size: int, keeps_rest: bool) -> Array:
-    """The edges of steps that each take as many layers as fit. No row is longer than the budget."""
+    """The edges of steps that each take as many layers as fit the budget. No single row may exceed the budget."""
     count = len(lengths) if keeps_rest else len(lengths) // world_size * world_size
     layers = np.pad(lengths[:count], (0, -count % world_size)).reshape(-1, world_size)
     edges = _padded_edges(layers, budget) if budget.padded else _summed_edges(layers, budget)
@@ -56,7 +59,7 @@ def _padded_edges(layers: Array, budget: TokenBudget) -> list[int]:
     edges = [0]
     room = budget.rows
     taken = 0
-    # For each layer, the most layers in a step that has it.
+    # `most` is the largest number of layers that a step can have if it includes this layer.
     for most in np.minimum(budget.rows, budget.tokens // widths).astype(np.int32).data:
         if most < room:
             room = most
@@ -68,7 +71,7 @@ def _padded_edges(layers: Array, budget: TokenBudget) -> list[int]:
 
 
 def _summed_edges(layers: Array, budget: TokenBudget) -> list[int]:
-    # For each layer, where a step that begins with it ends.
+    # For each layer: if a step began with that layer, the layer before which the step would end.
     ends = np.minimum(len(layers), np.arange(len(layers)) + budget.rows)
     for of_a_rank in layers.T:
         totals = offsets_of(of_a_rank)
@@ -80,13 +83,13 @@ def _summed_edges(layers: Array, budget: TokenBudget) -> list[int]:
 
 
 def _with_a_row_for_each_rank(edges: Array, world_size: int) -> Array:
-    """A last step that is less than a layer takes rows from the steps before it. One layer always fits."""
+    """If the last step has less than one layer, move rows into it from the steps before. One layer always fits."""
     latest = edges[-1] - world_size * np.arange(len(edges))[::-1]
     return np.minimum(edges, latest) if latest[0] >= 0 else edges
 
 
 def _divided(edges: Array, steps: int, world_size: int) -> Array:
-    """Halve the steps with the most rows until there are so many, or none can be halved."""
+    """Halve the steps with the most rows until there are ``steps`` steps, or until none can be halved."""
     while (lacking := steps + 1 - len(edges)) > 0:
         layers = np.diff(edges) // world_size
         chosen = np.argsort(-layers, kind="stable")[:lacking]
@@ -103,7 +106,7 @@ class TokenCutter:
     def __init__(
         self, lengths_of: Callable[[int], Array], is_shuffled: bool, budget: TokenBudget, world_size: int, drops: bool
     ) -> None:
-        #: Gives the length at each position of an epoch.
+        #: Given an epoch's number, this returns the length of the sample at each position.
         self._lengths_of = lengths_of
         self._is_shuffled, self._budget, self._world_size, self._drops = is_shuffled, budget, world_size, drops
         self._lock = threading.Lock()
@@ -111,7 +114,10 @@ class TokenCutter:
         self._epochs: dict[int, Array] = {}
 
     def edges(self, epoch: int, start: int) -> Array:
-        """From a position on. If a step of the whole epoch ends there, the later ones stay as they are."""
+        """The edges from the position ``start`` on.
+
+        If a step of the whole epoch ends there, the later steps are kept.
+        """
         whole = self._whole(epoch if self._is_shuffled else 0)
         step = int(np.searchsorted(whole, start))
         if step < len(whole) and whole[step] == start:
@@ -131,7 +137,7 @@ class TokenCutter:
             return self._epochs[epoch]
 
     def _enough_steps(self) -> int:
-        """The most that some epochs need, and a margin for the others."""
+        """The most steps that any of the trial epochs needs, plus a margin for the other epochs."""
         first = self._lengths_of(0)
         counts = [len(self._cut(first)) - 1]
         if first.min() == first.max():
@@ -146,7 +152,7 @@ class TokenCutter:
 
 @dataclass(frozen=True, kw_only=True)
 class TokenSteps(Steps):
-    """Ranks share the positions as always. ``batch_size`` is the most rows in a batch."""
+    """Steps that end where the token budget is used up. Here ``batch_size`` is the most rows that a batch may have."""
 
     cutter: TokenCutter = field(repr=False)
 

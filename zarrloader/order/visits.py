@@ -1,4 +1,8 @@
-"""What an epoch reads: visits to blocks."""
+"""Visits, which say what an epoch reads before it is shuffled.
+
+A visit is one reading of one block, and yields some of that block's rows. An ordinary epoch visits each block of its
+split once. A balanced or weighted epoch visits some blocks several times, and others not at all.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +16,13 @@ from zarrloader.order.rowset import RowSet, whole_blocks
 
 
 class Visits(Protocol):
-    """Visits to blocks, in store order, each of which yields some rows."""
+    """A list of visits in store order. For each visit, ``blocks`` has its block and ``counts`` its number of rows."""
 
     blocks: Array
     counts: Array
 
     def rows(self, visits: Array) -> Array:
-        """The rows of each visit in turn."""
+        """The rows of the visits with these indices, one visit after the other."""
         ...
 
 
@@ -33,7 +37,7 @@ class EachBlockOnce:
 
     @classmethod
     def of(cls, members: RowSet, block_rows: int) -> EachBlockOnce:
-        """To every block that holds a member. This takes memory for each block."""
+        """The visits to every block that holds a member. The result takes memory for each block."""
         counts = members.block_counts(block_rows)
         blocks = np.flatnonzero(counts)
         return cls(members, block_rows, blocks, counts[blocks])
@@ -46,7 +50,7 @@ class EachBlockOnce:
 
 
 class SomeVisits:
-    """A choice among other visits, numbered afresh."""
+    """Some of the visits of another list, numbered from 0."""
 
     def __init__(self, visits: Visits, chosen: Array) -> None:
         self._visits = visits

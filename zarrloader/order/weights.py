@@ -1,7 +1,8 @@
-"""``weights-1``: an epoch of the usual length that draws rows in proportion to their weights.
+"""The algorithm ``weights-1``: an epoch of the usual length that draws rows in proportion to their weights.
 
-A row that is due 2.3 draws gets 2, and a third in 30% of the epochs. Those fractions are gathered into as few blocks
-as can hold them, so that a block is either read for much of what it has, or not at all.
+A row whose weight is worth 2.3 draws is drawn twice in every epoch, and a third time in 30% of the epochs. In each
+epoch those extra draws are concentrated in as few blocks as can hold them, so that a block is either read for many of
+its rows or not at all.
 """
 
 from __future__ import annotations
@@ -16,19 +17,19 @@ from zarrloader.order.rowset import RowSet
 from zarrloader.order.visits import DrawnVisits
 
 ALGORITHM = "weights-1"
-#: Draws are counted in so many parts, as integers, so that they add up exactly. It never changes.
+#: One draw is this many parts. Counting parts as integers makes fractions add up exactly. It must never change.
 _PARTS = 1 << 20
 _SLAB_ROWS = 1 << 20
 
 
 class WeightTable:
-    """The draws that each row and each block is due in an epoch."""
+    """The expected number of draws in an epoch, for each row and for each block."""
 
     def __init__(self, members: RowSet, block_rows: int, weights: Array) -> None:
-        """``weights`` is float64 by row number, and 0 outside the members. Its memory is taken over."""
+        """``weights`` has a float64 for each row number, and 0 for rows that are not members. It is overwritten."""
         self.members = members
         self.block_rows = block_rows
-        #: By row, in parts.
+        #: The expected draws of each row, in parts.
         self.due = _in_parts(weights, members.count)
         self.digest = hashlib.sha256(self.due.astype("<i8", copy=False).data).hexdigest()[:32]
         whole, fractions, largest = [], [], []
@@ -38,13 +39,15 @@ class WeightTable:
             whole.append(np.add.reduceat(draws, edges))
             fractions.append(np.add.reduceat(parts, edges))
             largest.append(np.maximum.reduceat(parts, edges))
-        #: By block: the draws that are certain, and the parts that are left.
+        #: By block: the whole draws, which happen in every epoch, and the sum of the remaining fractions, in parts.
         self.whole, self.fractions = np.concatenate(whole), np.concatenate(fractions)
-        #: The parts that a block has when its fractions are scaled up until the largest is a whole draw.
+        #: By block: the most parts that it can take in one epoch. Its rows' fractions are scaled up together, until the
+        #: largest is a whole draw.
         self.room = (self.fractions * (_PARTS / np.maximum(np.concatenate(largest), 1))).astype(np.int64)
 
 
 def _in_parts(weights: Array, draws: int) -> Array:
+    """Scale the weights, in place, to integers that add up to exactly ``draws * _PARTS``."""
     weights /= weights.max()
     slabs = list(spans(0, len(weights), _SLAB_ROWS))
     # A running sum is the same on every processor, which NumPy's `sum` does not promise.
@@ -62,13 +65,16 @@ def _in_parts(weights: Array, draws: int) -> Array:
 
 
 class WeightedVisits(DrawnVisits):
+    """The draws of one weighted epoch."""
+
     def __init__(self, table: WeightTable, seed: str) -> None:
         self._table = table
         self._parts = _gathered(table.fractions, table.room, seed)
-        # All parts lie end to end, and every `_PARTS`-th from a random one on is a draw.
+        # Think of all parts as laid end to end. Every `_PARTS`-th of them, from a random start, is a draw.
         edges = offsets_of(self._parts) + int(raw_keys(derive(seed, "start"), 1)[0]) % _PARTS
         self._phases = edges[:-1] % _PARTS
-        # Within a block they lie in a random order, or rows that alternate could all be passed over.
+        # Within a block the rows' parts lie in random order. Otherwise a regular pattern of rows could always be
+        # missed.
         self._arrangement = permutation(derive(seed, "lineup"), min(table.block_rows, len(table.due)))
         super().__init__(table.members, table.block_rows, table.whole + np.diff(edges // _PARTS))
 
@@ -90,10 +96,10 @@ class WeightedVisits(DrawnVisits):
 
 
 def _gathered(fractions: Array, room: Array, seed: str) -> Array:
-    """The parts of each block in this epoch: none, or all that it has room for, but for one block.
+    """The parts that each block gets in this epoch. All blocks but one get either none, or all that they have room for.
 
-    Neighbours duel in rounds. The winner takes as many of the other's parts as fit, and the odds are such that on
-    average each keeps its own. This is the pivotal method of Deville and Tillé.
+    This is the pivotal method of Deville and Tillé. Neighbouring blocks are paired in rounds. One of each pair takes as
+    many of the other's parts as fit, with odds such that on average each block keeps its own parts.
     """
     parts = fractions.copy()
     undecided = np.arange(len(parts))

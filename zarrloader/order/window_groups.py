@@ -1,4 +1,8 @@
-"""Epochs over segments. Where those are longer than one visit, a group of windows is planned at a time."""
+"""Builds the epochs of ``spread-2`` and of store order, also for splits with too many blocks to list in memory.
+
+In most splits a segment (see ``segments.py``) is a single block, and the epochs of ``epochs.py`` serve as they are. In
+a very large split a segment has several blocks, and the windows are planned one group at a time.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +29,10 @@ def store_order(segments: SegmentTable, window_blocks: int) -> Epoch:
 
 
 class EpochInGroups(Epoch):
-    """A group has a segment for each block of a window, and so a window for each visit of a segment.
+    """An epoch whose windows are planned in groups, of which only the current one is in memory.
 
-    The segments' counts say where every group starts. Only the group in use is looked into.
+    A group has as many segments as a window has blocks, and as many windows as a segment has visits. The segments' row
+    counts say where every group starts, so the other groups need not be planned.
     """
 
     def __init__(self, segments: SegmentTable, group_starts: Array, windows: int) -> None:
@@ -64,7 +69,7 @@ class EpochInGroups(Epoch):
 
 
 class StoreOrderEpochInGroups(EpochInGroups):
-    """The windows of ``StoreOrderEpoch``."""
+    """The same windows as those of ``StoreOrderEpoch``, planned one group at a time."""
 
     def __init__(self, segments: SegmentTable, window_blocks: int) -> None:
         offsets = offsets_of(segments.counts)
@@ -79,7 +84,7 @@ class StoreOrderEpochInGroups(EpochInGroups):
 
 
 class SpreadEpochInGroups(EpochInGroups, ShuffledEpoch):
-    """Every group takes one segment from every stretch of the store, and each of its windows a block of each."""
+    """Segments are dealt to the groups, and each window of a group takes one block from each of its segments."""
 
     def __init__(self, segments: SegmentTable, seed: str, window_blocks: int, lanes: int) -> None:
         groups = -(-len(segments.counts) // window_blocks)

@@ -1,4 +1,7 @@
-"""How a loader spends its memory, worked out from sizes alone."""
+"""Divides a loader's memory among cached rows, loads and finished batches.
+
+It works from sizes alone, for ``ReadSetup``.
+"""
 
 from __future__ import annotations
 
@@ -9,49 +12,51 @@ from itertools import accumulate, repeat
 from typing import NamedTuple
 
 DEFAULT_MEMORY = 512 << 20
-#: Patches need no window.
+#: The default for patches is smaller, because they are not read a whole window at a time.
 MEMORY_FOR_PATCHES = 256 << 20
 
-#: One allocation, over all fields. It is also the most that a batch keeps alive when the caller holds on to it.
+#: The size of a piece, over all fields. It is also the most memory that one batch keeps alive if the caller holds on to
+#: it.
 _PIECE_BYTES = 8 << 20
 _FEWEST_PIECES = 32
 #: Collating several batches as one group saves hand-offs of the GIL.
 _MOST_BATCHES_IN_GROUP = 64
-#: Groups that threads keep collated, to ride out the time in which they cannot get the GIL.
+#: This many bytes of groups are collated ahead, to bridge the times in which the threads cannot get the GIL.
 _READY_BYTES = 128 << 20
 _MOST_READY_GROUPS = 16
-#: Beside those that are ready, the consumer has one group and may not have dropped the one before.
+#: Besides the groups that are ready, the consumer holds one group and may not have dropped the one before.
 _GROUPS_WITH_CONSUMER = 2
 
-#: The most that each of these gets of the memory.
+#: The largest share of the memory for a cached split, for cached small fields, for rows that were expanded (made dense,
+#: decoded or padded), and for requests to a bucket.
 _CACHED_SPLIT_SHARE = 1 / 2
 _CACHED_FIELDS_SHARE = 1 / 8
 _EXPANDED_SHARE = 1 / 3
 _REQUESTS_SHARE = 1 / 4
-#: Where the order leaves the size of a load open, so many fit the memory.
+#: If windows need not be read whole, loads are sized so that this many fit the memory.
 _FREE_LOADS = 4
 #: Rows that are cached need to be copied only a little ahead.
 _AHEAD_OF_CACHED_BYTES = 128 << 20
-#: What planning takes for each row of a window, and a cached split for each row's number.
+#: The bytes that planning takes for each row of a window, and the bytes of one row number.
 _PLANNING_BYTES = 64
 NUMBER_BYTES = 8
-#: What a sample of several rows takes besides, while its rows are found.
+#: The further bytes that a sample of several rows takes while its rows are looked up.
 ROW_FINDING_BYTES = 24
 #: Planning a load may take this share of the memory. It matters for rows of a few bytes.
 _PLANNING_SHARE = 1 / 16
-#: So much planning goes unnoticed beside the interpreter.
+#: Planning memory up to this size is not held against the budget, since the interpreter alone takes more.
 _SLIGHT_PLANNING_BYTES = 32 << 20
 
 
 class MemoryDemand(NamedTuple):
-    """What a pass asks of one rank."""
+    """The sizes that decide how much memory one rank's pass needs."""
 
     batch_size: int
-    #: In a batch, on average, with sparse rows as they are.
+    #: The average bytes of a row as it is read, with sparse rows still sparse.
     row_bytes: float
-    #: The same when the windows were sized, before any append.
+    #: The same average before any append, which is what the manifest's windows were sized for.
     first_row_bytes: float
-    #: What a row takes besides once it is dense.
+    #: The further bytes that a row takes once it is made dense, decoded or padded.
     expanded_bytes: int
     split_rows: int
     #: The rows that have to be read together so that no chunk is read twice. 0 if any number will do.
@@ -65,20 +70,27 @@ class MemoryDemand(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadBudget:
-    #: What it was planned for: the memory that was asked for, or more if that cannot be done.
+    """The sizes of loads, pieces and groups that keep a pass within its memory."""
+
+    #: The memory that the pass will take: what was asked for, or more if the order cannot do with that.
     memory: int
-    #: For the rows that are being read or are waiting for the consumer.
+    #: The memory for rows that are being read or are waiting for the consumer.
     ahead_bytes: int
-    #: The rows of a load, if windows need not be read whole.
+    #: The number of rows in a load. It is None if each load must be a whole window.
     load_rows: int | None
     batches_in_group: int
     piece_rows: int
-    #: 0 if windows need not be read whole.
+    #: How many pieces one window fills. It is 0 if windows need not be read whole.
     pieces_in_window: int
+    #: How many groups are collated ahead of the consumer.
     ready_groups: int
 
     def load_sizes(self) -> Iterator[int] | None:
-        """A small load gives the first batch soon, and large ones keep the threads busy. None means whole windows."""
+        """The row counts of successive loads, or None for whole windows.
+
+        They start small, so that the first batch comes soon, and double until they are large enough to keep the threads
+        busy.
+        """
         most = self.load_rows
         return (
             None
@@ -88,19 +100,22 @@ class ReadBudget:
 
 
 def default_memory(window_bytes: float) -> int:
-    """One window is read while the other is handed out."""
+    """Room for at least two windows, since one is read while the other is handed out."""
     return max(DEFAULT_MEMORY, int(2 * window_bytes))
 
 
 def for_requests(memory: int | None, most: int) -> int:
+    """The memory for bytes that are on their way from a bucket."""
     return most if memory is None else min(most, int(_REQUESTS_SHARE * memory))
 
 
 def caches_split(memory: int, split_rows: int, row_bytes: float) -> bool:
+    """Whether a split is small enough to stay in memory from epoch to epoch."""
     return split_rows * (row_bytes + NUMBER_BYTES) <= _CACHED_SPLIT_SHARE * memory
 
 
 def window_fits_beside(memory: int, cached_rows: int, row_bytes: float, window_rows: int, window_bytes: float) -> bool:
+    """Whether a copy of one window and its batches still fit the memory beside a cached split."""
     planning = window_rows * (_PLANNING_BYTES + ROW_FINDING_BYTES)
     batches = _EXPANDED_SHARE * memory / 2
     return cached_rows * (row_bytes + NUMBER_BYTES) + planning + window_bytes + batches <= memory
@@ -117,6 +132,7 @@ def fitting_fields(memory: int, sizes: Sequence[float]) -> int:
 
 
 def plan_budget(memory: int, demand: MemoryDemand, split_is_cached: bool, held_bytes: float) -> ReadBudget:
+    """``held_bytes`` is the part of ``memory`` that caches and requests take already."""
     batch_bytes = max(1, math.ceil(demand.row_bytes * demand.batch_size))
     expanded_batch = demand.expanded_bytes * demand.batch_size
     piece_bytes = min(_PIECE_BYTES, memory // _FEWEST_PIECES)

@@ -1,4 +1,8 @@
-"""How the rows of each layout lie in stored arrays, and how they get into memory."""
+"""Columns, which know how a field's rows lie in stored arrays and how to wrap the bytes that were read.
+
+There is one class for each layout. An entry is one element along the first axis of a stored array. A dense row is one
+entry, whereas a sparse or ragged row is a range of entries.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import Field, sample_bytes
 from zarrloader.store.store import Store
 
-#: The offsets of four million rows.
+#: An array of offsets or shapes is kept in memory up to this size, which is the offsets of four million rows.
 _HELD_BYTES = 32 << 20
 #: SciPy takes no narrower indices.
 _INDEX = np.dtype(np.int32)
@@ -32,7 +36,7 @@ class ValueArray(NamedTuple):
 
     reader: ArrayReader
     dtype: DType
-    #: Where an entry in a batch is a patch, and not what is stored.
+    #: The bytes of one patch, if batches hold patches. Otherwise 0.
     patch_bytes: int = 0
 
     @property
@@ -41,13 +45,13 @@ class ValueArray(NamedTuple):
 
     @property
     def entry_bytes(self) -> int:
-        """In a batch."""
+        """The bytes of one entry in a batch, where its type may be wider than in the store."""
         spec = self.reader.spec
         return self.patch_bytes or spec.row_bytes * self.dtype.itemsize // spec.dtype.itemsize
 
 
 class EntryRanges(NamedTuple):
-    """The entries that ascending rows have in a field's value arrays."""
+    """For each of some ascending rows, the range of entries that it has in a field's value arrays."""
 
     starts: Array
     #: None if each row is one entry.
@@ -55,14 +59,14 @@ class EntryRanges(NamedTuple):
 
 
 class NumericColumn:
-    """A field in arrays of numbers, which are all that the kernel can copy. Here each row is one entry."""
+    """A field that is stored in arrays of numbers, which the kernel can copy. This base class is for dense fields."""
 
-    #: On average.
+    #: The average number of entries in a row.
     entries_per_row: float = 1
 
     def __init__(self, store: Store, field: Field) -> None:
         self.field = field
-        #: A row has the same entries in each.
+        #: The arrays with the field's values. A row has the same range of entries in each of them.
         self.arrays = [ValueArray(store.arrays[field.name], BATCH_CODES if field.kind == "category" else field.dtype)]
 
     @property
@@ -71,24 +75,27 @@ class NumericColumn:
 
     @property
     def row_bytes(self) -> float:
-        """In a batch, on average."""
+        """The average bytes of a row in a batch."""
         return self.entries_per_row * sum(array.entry_bytes for array in self.arrays)
 
     @property
     def first_row_bytes(self) -> float:
-        """The same before any append, which is what windows were sized for."""
+        """The same average before any append, which is what the manifest's windows were sized for."""
         return self.row_bytes
 
     def entry_ranges(self, ascending: Array) -> EntryRanges:
         return EntryRanges(ascending, None)
 
     def container(self, values: Sequence[Array], offsets: Array, rows: Array) -> Rows:
-        """The rows with these numbers, around the bytes of each array. Rows of several entries need ``offsets``."""
+        """Wrap the bytes that were read from each array as ``Rows``, without copying.
+
+        ``rows`` has the row numbers. ``offsets`` says where each row begins, if rows have several entries.
+        """
         return Dense(values[0].view(self.arrays[0].dtype).reshape(-1, *self.field.shape))
 
 
 class PatchColumn(NumericColumn):
-    """Each sample has a part of a row."""
+    """A field from which patches are cut. Each sample is one box of a row."""
 
     def __init__(self, reader: BoxReader, cut: PatchCut) -> None:
         self.field, self.box_reader, self.cut = cut.field, reader, cut
@@ -111,7 +118,7 @@ class _SmallArray:
 
 
 class VariableLengthColumn(NumericColumn):
-    """Its rows differ in their number of entries, and are found through offsets."""
+    """A field whose rows differ in their number of entries, and are found through an array of offsets."""
 
     def __init__(self, store: Store, field: Field, arrays: list[ValueArray], offsets: ArrayReader) -> None:
         self.field, self.arrays = field, arrays
@@ -131,10 +138,10 @@ class VariableLengthColumn(NumericColumn):
 
 
 class SparseColumn(VariableLengthColumn):
-    """The rows stay sparse until their batch is due."""
+    """A sparse field. Its rows stay in CSR form until their batch is collated."""
 
     def __init__(self, store: Store, field: Field, gets_new_indices: bool) -> None:
-        """Choosing features makes new indices, so until then they can stay as narrow as they are stored."""
+        """With ``gets_new_indices``, ``features`` replaces the indices, so they are read in their stored type."""
         data, indices, indptr = (store.arrays[spec.path] for spec in store.specs(field))
         index_type = indices.spec.dtype if gets_new_indices else _INDEX
         super().__init__(store, field, [ValueArray(data, field.dtype), ValueArray(indices, index_type)], indptr)
@@ -145,7 +152,7 @@ class SparseColumn(VariableLengthColumn):
 
 
 class RaggedColumn(VariableLengthColumn):
-    """Images and sounds stay encoded until their batch is due."""
+    """A ragged field. Images and sounds stay encoded until their batch is collated."""
 
     def __init__(self, store: Store, field: Field) -> None:
         values, offsets, *shapes = (store.arrays[spec.path] for spec in store.specs(field))
@@ -159,7 +166,7 @@ class RaggedColumn(VariableLengthColumn):
 
 
 class TextColumn:
-    """Strings are Python objects, so the kernel cannot copy them."""
+    """A field of text. Strings are Python objects, so they are read without the kernel's scatter."""
 
     def __init__(self, store: Store, field: Field) -> None:
         self.field, self.readers = field, [store.arrays[field.name]]
@@ -170,7 +177,10 @@ class TextColumn:
         self._cached_values: Array | None = None
 
     def cache(self, rows: Array | None) -> None:
-        """Read these ascending rows, or all, only once. No others will be asked for."""
+        """Keep these ascending rows, or all rows for None, in memory after the first read.
+
+        No others may be asked for.
+        """
         self._is_cached, self._cached_rows = True, rows
 
     def take(self, rows: Array) -> Array:

@@ -1,4 +1,8 @@
-"""A load is some samples of a pass that are read together. Its plan scatters their rows straight into their batches."""
+"""Plans and reads the loads of one store.
+
+A load's rows are sorted, so that each chunk is read once. The kernel then decodes each chunk and copies its rows
+straight to their shuffled places, in the memory that the batches will be views of.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ _SCRATCH_SHARE = 1 / 4
 
 
 class LoadRequest(NamedTuple):
-    """The samples of one load."""
+    """The samples of one load, and where they lie in their pass."""
 
     ids: Array
     steps: Steps
@@ -54,6 +58,7 @@ class LoadRequest(NamedTuple):
         return np.stack([np.full_like(positions, self.steps.epoch), positions], axis=1)
 
     def divided(self, parts: int) -> Iterator[LoadRequest]:
+        """Divide the request into ``parts`` smaller ones of about equal size."""
         for start, stop in spans(0, len(self.ids), -(-len(self.ids) // parts)):
             slots = None if self.slots is None else self.slots[start:stop]
             ends_pass = self.ends_pass and stop == len(self.ids)
@@ -66,10 +71,12 @@ class SharedBuffer(Protocol):
     pool: MemoryPool
 
     def targets(self, epoch: int, slots: Array) -> tuple[tuple[Array, ...], Array]:
-        """The memory that these slots lie in, and the place of each in it."""
+        """The pieces of memory that hold these slots, and each slot's row index counted through those pieces."""
 
 
 class _ColumnPlan(NamedTuple):
+    """What one load reads of one column, and where each entry goes."""
+
     column: NumericColumn
     #: The entries to read. Their places are counted through all the pieces of the load.
     ranges: Ranges
@@ -82,7 +89,10 @@ class _ColumnPlan(NamedTuple):
 
 
 class LoadPlan:
-    """Its tasks may run in any order, and side by side. The first to do so takes the memory."""
+    """The reads of one load, divided into tasks that may run in any order and at the same time.
+
+    Making the plan allocates no memory for rows. The first task to run does that.
+    """
 
     def __init__(self, planner: LoadPlanner, request: LoadRequest) -> None:
         self._planner, self._setup, self._request = planner, planner.setup, request
@@ -137,7 +147,7 @@ class LoadPlan:
         return size
 
     def locate(self) -> int:
-        """Find the chunks, and count the tasks: one for each read from a bucket or the cache, and one for the rest."""
+        """Find the chunks, and count the tasks: one for each read from a bucket or its cache, and one for the rest."""
         for column, ranges, *_ in self._columns:
             for number, reader in enumerate([] if column in self._setup.cache else column.readers):
                 for read in reader.plan(reader.chunks_of(ranges)):
@@ -155,6 +165,7 @@ class LoadPlan:
         reading.run([(read, placements[column][number]) for column, number, read in reads], copies)
 
     def _allocate(self, plan: _ColumnPlan) -> list[Placement]:
+        """Take the memory for one column, and return where the entries of each of its arrays go."""
         column, ranges, request = plan.column, plan.ranges, self._request
         if (buffer := self._planner.shared.get(column.field.name)) and request.slots is not None and len(request.ids):
             targets, places = buffer.targets(request.steps.epoch, request.slots)
@@ -183,7 +194,7 @@ class LoadPlan:
                 column.box_reader.cut_from_whole_rows(self._rows, boxes, list(chain(*pieces)))
 
     def _without_reading(self, placements: dict[NumericColumn, list[Placement]], reading: ReadRunner) -> list[Job]:
-        """Fill in what the kernel has no part in, and give its jobs on rows that are cached."""
+        """Fill in the keys that the kernel does not read, and return the kernel's jobs that copy from cached rows."""
         setup, spec = self._setup, self._planner.spec
         about = self._about | ({ROW: setup.samples.row_numbers(self._request.ids)} if spec.return_rows else {})
         about |= {ORIGIN: self._origins} if spec.origin_axes and setup.samples.cuts else {}
@@ -197,6 +208,7 @@ class LoadPlan:
         return [job for column in cached for job in setup.cache.copies(column, placements[column])]
 
     def _share_out(self, name: str, rows: Rows, edges: list[int]) -> None:
+        """Give each piece its slice of one key's rows."""
         for piece, (start, stop) in zip(self.pieces, pairwise(edges)):
             piece.content[name] = rows[start:stop]
 
@@ -206,9 +218,9 @@ def _sorted_with_places(rows: Array) -> tuple[Array, Array]:
 
 
 class LoadPlanner:
-    """Plans one store's loads, one after another, and owns the memory that they take turns with.
+    """Plans one store's loads, one after another, and owns the pools of memory that they reuse.
 
-    The ``shared`` fields of a mix go straight to its batches, so the pieces of these loads lack them.
+    In a mix, the ``shared`` fields are read straight into the mix's batches, so the pieces of these loads lack them.
     """
 
     def __init__(
@@ -246,7 +258,7 @@ class LoadPlanner:
         return [MemoryPool(math.ceil(entries) * size, int(idle_entries * size), self.spec.allocate) for size in sizes]
 
     def preallocate(self, stopped: threading.Event) -> None:
-        """While the first window is planned, another core can get its memory from the operating system."""
+        """Get the first window's memory from the system, on another core, while that window is being planned."""
         own = (each for column, each in self.pools.items() if column.field.name not in self.shared)
         pools = [*chain(*own), *(buffer.pool for buffer in self.shared.values())]
         with suppress(Exception):  # the load will ask for it again, and report what goes wrong
@@ -283,6 +295,7 @@ class LoadPlanner:
         return Load(plan, plan.pieces, tasks, request.ends_pass)
 
     def _parts_needed(self, plan: LoadPlan, request: LoadRequest) -> int:
+        """Into how many loads a window must be divided to fit the memory. Added fields or long rows can enlarge it."""
         budget, rows_in_sample = self.budget, self.setup.samples.rows_in_sample
         size = sum(piece.bytes for piece in plan.pieces)
         # Where samples share rows a load is one piece, which the consumer still has when the next is read.

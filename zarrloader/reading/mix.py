@@ -1,4 +1,9 @@
-"""The reader of a mix. Each store is read ahead by itself, and its samples go to their slots in the mix's batches."""
+"""The reader of a mix.
+
+Each store has a prefetcher of its own, which reads ahead in that store's order. ``MixLoads`` takes samples from those
+prefetchers and puts each in its slot, which is its index in this rank's pass of the mix. Sources with a large share
+read their dense fields straight into the mix's batches, and the rows of the others are copied there.
+"""
 
 from __future__ import annotations
 
@@ -26,26 +31,31 @@ from zarrloader.rows import Dense, Rows, as_rows, concatenate
 from zarrloader.store.schema import ORIGIN, SOURCE, Field, sample_bytes
 from zarrloader.timings import Timings
 
-#: For the mixed batches, beside what each store's reader holds.
+#: The memory for the mixed batches, in addition to what each store's reader holds.
 _MEMORY = 256 << 20
 _PIECES_AHEAD = 6
-#: Reading straight into the batches may take this much more memory than the stores' readers would by themselves.
+#: Reading straight into the batches may take this many times the memory that the stores' readers would take alone.
 _MOST_GROWTH = 1.25
-#: The stores' readers look ahead through the same windows of the mix, so some are kept.
+#: Every store's reader looks ahead through the same windows of the mix, so this many windows are cached.
 _KEPT_WINDOWS = 48
-#: One window of a light source lasts for very many positions. It is read in parts, rather than planning them all.
+#: One window of a source with a small share is spread over very many positions of the mix. It is read in parts that
+#: span at most this many, so that they need not all be planned first.
 _MOST_POSITIONS_IN_LOAD = 1 << 23
 
 
 class MixSource(NamedTuple):
+    """One source of a mix, as the reader needs it."""
+
     reader: StoreReader
-    #: Gives the source's own order of an epoch.
+    #: Given an epoch's number, this returns the source's own order.
     order_of: Callable[[int], Epoch]
-    #: Of the mix's samples.
+    #: The share of the mix's samples that this source supplies.
     share: float
 
 
 class MixReader:
+    """The ``SampleReader`` of a mix."""
+
     def __init__(self, sources: Sequence[MixSource], resources: ResourceOptions) -> None:
         self._sources, self._resources = sources, resources
 
@@ -70,7 +80,7 @@ class MixReader:
         return MixLoads(spec, budget, threads, in_loads(passes, budget), queues, buffers, timings)
 
     def _budget(self, spec: BatchSpec, most_in_batch: int, size: int, threads: int) -> ReadBudget:
-        """Each load is one piece, which the scheduler counts by its rows."""
+        """The budget for the mixed batches. Each load is one piece, and ``ahead_bytes`` counts rows here, not bytes."""
         even = [field for field in spec.fields if field.layout == "dense"]
         uneven = [field.name for field in spec.fields if field not in even or field.kind == "text"]
         row_bytes = sum(sample_bytes(field.shape, field.dtype) for field in even) + max(
@@ -108,14 +118,17 @@ def _with_kept_windows(epoch: Epoch) -> Epoch:
 
 
 def _spec_for(reader: StoreReader, mixed: BatchSpec) -> BatchSpec:
-    """What is read from one store. The mix makes the batches, so this says that nothing is expanded."""
+    """The spec by which one store is read. It leaves sparse rows sparse, because the mix makes the batches."""
     fields = tuple(reader.source.as_given(field.name) for field in mixed.fields)
     return BatchSpec(fields, return_rows=mixed.return_rows, origin_axes=mixed.origin_axes, sparse=True)
 
 
 def _heavy_sources(shares: Sequence[float], ahead_bytes: Sequence[int]) -> list[int]:
-    """Those that read straight into the batches. That takes all the memory up to their last slot, which for a light
-    source is too much."""
+    """The numbers of the sources that read straight into the batches.
+
+    Such a source allocates every batch up to the last slot that it has read ahead to. For a source with a small share,
+    that would be too many batches.
+    """
     chosen = sorted((source for source, share in enumerate(shares) if share), key=shares.__getitem__, reverse=True)
     while chosen:
         reach = max(ahead_bytes[source] / shares[source] for source in chosen)
@@ -126,7 +139,7 @@ def _heavy_sources(shares: Sequence[float], ahead_bytes: Sequence[int]) -> list[
 
 
 def _loads_of(source: int, cursor: SourceCursor, passes: RankPasses, budget: ReadBudget) -> Iterator[LoadRequest]:
-    """One store's loads, pass after pass. An empty one ends each pass."""
+    """Yield the requests for one store's loads, pass after pass. An empty request ends each pass."""
     sizes, nothing = budget.load_sizes(), np.zeros(0, np.int64)
     for steps in passes.steps():
         for parts in _by_own_window(source, cursor, steps.shares(passes.order_of(steps.epoch))):
@@ -138,7 +151,7 @@ def _loads_of(source: int, cursor: SourceCursor, passes: RankPasses, budget: Rea
 
 
 def _by_own_window(source: int, cursor: SourceCursor, windows: Iterator[Array]) -> Iterator[list[tuple[Array, Array]]]:
-    """For each of the source's own windows: the id and the slot of this rank's samples, in the order of their slots."""
+    """Group this rank's samples of one source by the source's own windows, as pairs of ids and ascending slots."""
     parts: list[tuple[Array, Array]] = []
     current, before, began = None, 0, 0
     for mixed in windows:
@@ -155,7 +168,7 @@ def _by_own_window(source: int, cursor: SourceCursor, windows: Iterator[Array]) 
 
 
 class _SharedBatchBuffer:
-    """A dense field's memory for each piece of the mix, from when a store first needs it until it is handed on."""
+    """One dense field's memory in the mix's pieces. A piece is allocated when the first store needs it."""
 
     def __init__(self, field: Field, piece_rows: int, pool: MemoryPool) -> None:
         self._field, self._piece_rows, self.pool = field, piece_rows, pool
@@ -167,14 +180,18 @@ class _SharedBatchBuffer:
         size = self._piece_rows * sample_bytes(self._field.shape, self._field.dtype)
         keys = [(epoch, piece) for piece in range(first, last + 1)]
         for key in (key for key in keys if key not in self._waiting):
-            # If several stores' threads were the first to write to a page, the system would zero one for each.
+            # Touch the pages here. If several stores' threads wrote to a new page at once, the system would zero one
+            # for each.
             memory = touch_pages(self.pool.take(size))
             with self._lock:
                 self._waiting.setdefault(key, memory)
         return tuple(self._waiting[key] for key in keys), slots - first * self._piece_rows
 
     def release(self, request: LoadRequest) -> Array:
-        """Call it once every store's rows of this piece have been read."""
+        """Give up a piece's memory and return it as an array.
+
+        Every store must have read its rows of that piece by now.
+        """
         (memory,), _ = self.targets(request.steps.epoch, np.array([request.before]))
         with self._lock:
             del self._waiting[request.steps.epoch, request.before // self._piece_rows]
@@ -189,7 +206,7 @@ def _buffers(spec: BatchSpec, piece_rows: int, most_idle_bytes: int) -> dict[str
 
 
 class _SourceQueue:
-    """Hands over one store's samples by their slots."""
+    """Hands over one store's samples in the order of their slots."""
 
     def __init__(self, prefetcher: Prefetcher, gatherer: SampleGatherer) -> None:
         self.prefetcher, self.gatherer = prefetcher, gatherer
@@ -197,7 +214,10 @@ class _SourceQueue:
         self._held: list[SampleRange] = []
 
     def take(self, count: int, stop_slot: int) -> list[SampleRange]:
-        """The ``count`` samples that have not been taken and lie before a slot. It waits until they are read."""
+        """Take the next ``count`` samples, which are those before ``stop_slot``.
+
+        This waits until they have been read.
+        """
         taken, unseen, self._held = [], self._held, []
         while count or unseen:
             content, start, stop = unseen.pop(0) if unseen else self.prefetcher.take_group().parts[0]
@@ -205,12 +225,12 @@ class _SourceQueue:
             taken += [(content, start, edge)] if start < edge else []
             self._held += [(content, edge, stop)] if edge < stop else []
             count -= edge - start
-            del content  # its memory may be needed for the next
+            del content  # the next piece may need this one's memory
         return taken
 
 
 class _MergePlan(NamedTuple):
-    """The plan of one of the mix's loads."""
+    """The plan of one load of the mix. Its only task merges the samples that the stores have read."""
 
     loads: MixLoads
     request: LoadRequest
@@ -224,6 +244,8 @@ class _MergePlan(NamedTuple):
 
 
 class MixLoads:
+    """The ``LoadSource`` of a mix. Planning a load waits for the stores' samples, and reading it merges them."""
+
     def __init__(
         self,
         spec: BatchSpec,
@@ -244,7 +266,7 @@ class MixLoads:
         )
 
     def preallocate(self, stopped: threading.Event) -> None:
-        """The stores' readers do that for themselves."""
+        """Do nothing, because each store's reader allocates its own memory."""
 
     def next_load(self) -> Load:
         request = next(self._requests)
@@ -274,9 +296,13 @@ class MixLoads:
 
 
 def _merged(spec: BatchSpec, placed: list[tuple[RowsByKey, Array]], count: int, memory: dict[str, Array]) -> RowsByKey:
-    """``placed`` has samples with their places. ``memory`` has the rows already that the samples lack."""
+    """Put the sources' samples into one array for each key.
+
+    ``placed`` pairs each source's samples with their indices in the result. ``memory`` has the arrays into which some
+    sources have read their rows already.
+    """
     merged: dict[str, Rows] = {}
-    memory = memory | {ORIGIN: np.zeros((count, spec.origin_axes), np.int64)}  # whole rows begin there
+    memory = memory | {ORIGIN: np.zeros((count, spec.origin_axes), np.int64)}  # a whole row has the origin zero
     numbers = [Field(key, (), np.dtype(np.int64)) for key in spec.numbers if key != SOURCE]
     for field in (*spec.fields, *numbers):
         if field.layout != "dense":

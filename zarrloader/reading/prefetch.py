@@ -1,4 +1,7 @@
-"""Runs the scheduler's tasks on threads. No thread ever waits for another, except the consumer."""
+"""Runs the tasks that the ``Scheduler`` allows on threads, and hands the results to the consumer.
+
+Only the consumer ever waits for a result. A task is started only once it can run to its end.
+"""
 
 from __future__ import annotations
 
@@ -17,34 +20,35 @@ from zarrloader.reading.scheduler import BatchGroup, CollateTask, Load, PlanTask
 from zarrloader.reading.workers import OnDemandThreads
 from zarrloader.timings import Timings
 
-#: `close` takes no lock, since the garbage collector may call it under any. So a waiting consumer looks this often.
+#: `close` cannot wait for the lock, since the garbage collector may call it while the lock is held. It may then fail to
+#: wake the consumer, so a waiting consumer checks this often.
 _POLL_SECONDS = 0.5
 
 
 class LoadSource(Protocol):
-    """Where a prefetcher's rows come from."""
+    """Supplies a prefetcher with loads. ``LoadPlanner`` does so for one store, and ``MixLoads`` for a mix."""
 
     budget: ReadBudget
     #: How many of the loads' tasks may run at once.
     threads: int
 
     def preallocate(self, stopped: threading.Event) -> None:
-        """Work that can be done while the first load is planned."""
+        """Allocate memory while the first load is being planned."""
 
     def next_load(self) -> Load:
-        """Its plan has ``run(task)``."""
+        """Plan the next load. The prefetcher then calls ``plan.run(task)`` for each of its tasks."""
 
     def notices(self) -> list[str]:
-        """What has come to light while reading."""
+        """The messages for the user that reading has given rise to so far."""
 
     def stop(self) -> None:
         """Make running tasks end soon."""
 
 
 class Prefetcher:
-    """Groups of rows from one place on, epoch after epoch, for as long as they are taken.
+    """Reads and collates ahead of the consumer, epoch after epoch, for as long as batches are taken.
 
-    Without ``group_sizes`` and a ``collator``, it gives each piece as it was read.
+    Without ``group_sizes`` and a ``collator``, it gives each piece as it was read. A mix uses it so for each store.
     """
 
     def __init__(
@@ -70,13 +74,14 @@ class Prefetcher:
         }
         self._lock = threading.Lock()  # guards the scheduler
         self._changed = threading.Condition(self._lock)
+        #: The error from failing to start a thread, which the consumer raises.
         self._no_thread: BaseException | None = None
         if loads.budget.pieces_in_window:
             self._workers[ReadTask].submit([partial(loads.preallocate, self._stopped)])
 
     @property
     def inherited(self) -> bool:
-        """Through a fork. Such a child has none of the threads, and may find the locks held."""
+        """Whether this is a forked child's copy. The child has none of the threads, and may find the locks held."""
         return self._pid != os.getpid()
 
     @property
@@ -92,7 +97,7 @@ class Prefetcher:
             self._start(self._scheduler.ask())
 
     def take(self) -> list[Any]:
-        """The next batches in order. Raises the error that stands in their way, if one does."""
+        """Wait for the next group, and return its batches. If reading or collating them failed, raise that error."""
         asked = perf_counter()
         group = self.take_group()
         batches = self._collated(group) if group.batches is None else group.batches
@@ -126,8 +131,9 @@ class Prefetcher:
             self._loads.stop()
             for workers in self._workers.values():
                 workers.join()
-            if self._lock.acquire(blocking=False):  # else whoever waits sees it at the next look
-                # An error refers to the load that holds it, so only this frees their memory without the collector.
+            if self._lock.acquire(blocking=False):  # otherwise a waiting consumer notices at its next poll
+                # An error's traceback refers to the load that holds the error. Breaking that cycle frees the memory at
+                # once.
                 self._scheduler.clear()
                 self._changed.notify_all()
                 self._lock.release()
@@ -153,7 +159,7 @@ class Prefetcher:
                 self._changed.notify()
 
     def _work(self, task: Task) -> Callable[[], list[Task] | None]:
-        """Do the task, and return the event that tells the scheduler."""
+        """Do a task without the lock. Return the call that reports it to the scheduler, to be made under the lock."""
         if isinstance(task, PlanTask):
             return partial(self._scheduler.planned, self._loads.next_load())
         if isinstance(task, CollateTask):

@@ -1,4 +1,4 @@
-"""The stage that reads: what it is asked for, and the reader of one store."""
+"""The interface of the reading stage, ``SampleReader``, and its implementation for one store."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from zarrloader.timings import Timings
 
 
 class RankPasses(NamedTuple):
-    """One rank's passes from some place on, without end."""
+    """One rank's passes: the first, which may begin inside an epoch, and then every later epoch without end."""
 
     first: Steps
-    #: These give the steps of a whole epoch and its order, by its number.
+    #: Given an epoch's number, these return its steps and its order.
     steps_of: Callable[[int], Steps]
     order_of: Callable[[int], Epoch]
 
@@ -35,23 +35,27 @@ class RankPasses(NamedTuple):
 
 
 class SampleReader(Protocol):
+    """Turns sample ids into rows. ``StoreReader`` does so for one store, and ``MixReader`` for several."""
+
     def loads(self, spec: BatchSpec, passes: RankPasses, timings: Timings) -> LoadSource:
-        """The rows of these passes, load by load."""
+        """The source of the loads that read these passes."""
 
     def gatherer(self, spec: BatchSpec) -> SampleGatherer | None:
-        """What makes samples of those rows. It is None if the loads have samples already."""
+        """The object that makes samples of the rows that were read, or None if the loads hold samples already."""
 
     def example(self, spec: BatchSpec, ids: Array) -> SampleRange:
-        """Some samples of the first store, read apart from any pass."""
+        """Read some samples of the first store at once, outside any pass."""
 
     def close(self) -> None:
         """Forget the cached rows."""
 
 
 class StoreReader:
+    """The ``SampleReader`` of one store. It keeps its ``ReadSetup``, and with it the cached rows, from pass to pass."""
+
     def __init__(self, source: StoreSource, resources: ResourceOptions, is_reordered: bool) -> None:
         self.source, self.resources, self._is_reordered = source, resources, is_reordered
-        #: The latest setup, and its cache key.
+        #: The cache key of the latest setup, and that setup.
         self._setup: tuple[object, ReadSetup] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -79,7 +83,7 @@ class StoreReader:
 
 
 def in_loads(passes: RankPasses, budget: ReadBudget) -> Iterator[LoadRequest]:
-    """Pass after pass: a load for each window, unless the budget names a size."""
+    """Yield the requests for a rank's loads, pass after pass: one for each window, unless the budget sets a size."""
     sizes = budget.load_sizes()
     for steps in passes.steps():
         before, total = 0, steps.own_before(steps.total)
@@ -93,7 +97,7 @@ def in_loads(passes: RankPasses, budget: ReadBudget) -> Iterator[LoadRequest]:
 
 
 def recut(parts: Iterable[Array], sizes: Iterator[int]) -> Iterator[Array]:
-    """The same entries, cut to other sizes. The last may be short."""
+    """Yield the entries of ``parts`` again, in arrays of the given sizes. The last array may be short."""
     waiting, count, size = [], 0, 0
     for part in parts:
         waiting.append(part)

@@ -1,4 +1,7 @@
-"""Rows that stay in memory from epoch to epoch: those of a small split, or all of a small field."""
+"""Keeps rows in memory from epoch to epoch: all the rows of a small split, or all those of a small field.
+
+The cached memory looks to the kernel like uncompressed chunks, so the same code copies rows from it and from shards.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,8 @@ _CHUNK_BYTES = 64 << 10
 
 
 class _CachedArray:
+    """The decoded entries of one stored array, in memory."""
+
     def __init__(self, array: ValueArray, entries: int) -> None:
         entry_bytes = array.reader.spec.row_bytes
         self._reader = array.reader
@@ -31,10 +36,12 @@ class _CachedArray:
         self._memory = np.empty(chunks * self._encoding.chunk_bytes, np.uint8)
 
     def reads_into(self, ranges: Ranges) -> list[tuple[ChunkRead, Placement]]:
+        """The reads that bring these entries from the store into the cache."""
         placement = Placement(self._reader.in_chunks(ranges), (self._memory,))
         return [(read, placement) for read in self._reader.plan(self._reader.chunks_of(placement.ranges))]
 
     def copy_out(self, placement: Placement) -> Job:
+        """The kernel's job that copies cached entries to their places in a load."""
         starts, stops, *_ = placement.ranges
         numbers = kernel.list_chunks(starts, stops, self._encoding.chunk_entries)
         table = np.zeros((len(numbers), CHUNK_COLUMNS), np.int64)
@@ -45,7 +52,7 @@ class _CachedArray:
 
 
 class RowCache(ABC):
-    """Some columns' rows, end to end in ascending order. They are read when they are first wanted."""
+    """The rows of some columns, laid end to end in ascending order. They are read when they are first needed."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -56,19 +63,19 @@ class RowCache(ABC):
 
     @abstractmethod
     def entry_ranges(self, column: NumericColumn, ascending: Array) -> EntryRanges:
-        """Where the rows lie in cached memory."""
+        """Where these rows lie in the cached memory."""
 
     @abstractmethod
     def fill(self, ascending: Array, reading: ReadRunner) -> None:
         """Read those of the rows that are not here yet."""
 
     def copies(self, column: NumericColumn, placements: Sequence[Placement]) -> list[Job]:
-        """The jobs that copy from each of the column's arrays. They may run once the rows are filled."""
+        """The kernel's jobs that copy from each of the column's arrays. They may run once ``fill`` has returned."""
         return [array.copy_out(placement) for array, placement in zip(self._arrays[column], placements)]
 
 
 class CachedFields(RowCache):
-    """Every row of fields that have one entry a row."""
+    """Caches every row of some small dense fields. They are read all at once."""
 
     def __init__(self, columns: Sequence[NumericColumn], rows: int) -> None:
         super().__init__()
@@ -88,7 +95,7 @@ class CachedFields(RowCache):
 
 
 class CachedSplit(RowCache):
-    """A split's rows. They come in by the block, so a resume or a rank reads no more than it would anyway."""
+    """Caches the rows of one split. They are read block by block, so a rank reads only the blocks that it needs."""
 
     def __init__(self, columns: Sequence[NumericColumn], members: RowSet, block_rows: int) -> None:
         super().__init__()

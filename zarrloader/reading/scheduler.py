@@ -1,6 +1,7 @@
-"""What may run next: while one load is handed out, later ones are planned and read, as far as memory allows.
+"""Decides what may run next: while one load is handed out, later ones are planned and read, as far as memory allows.
 
-There are no threads, locks or data here. Each method takes an event and returns the tasks that it has made possible.
+The scheduler has no threads or locks and never looks at data, so tests can drive it event by event. Each method reports
+an event and returns the tasks that can now start. The ``Prefetcher`` runs them.
 """
 
 from __future__ import annotations
@@ -10,17 +11,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-#: Waking a thread is the consumer's largest cost, so it asks for more only once half the groups, or so few, are left.
+#: Waking a thread is the consumer's largest cost. So it starts new tasks only once half the groups, or this many, are
+#: left.
 _LOW_GROUPS = 2
 
 
 @dataclass(eq=False)
 class LoadPiece:
-    """Consecutive rows that share their allocations."""
+    """Consecutive rows of a load whose memory is allocated and freed together."""
 
     rows: int
     bytes: int
-    #: The driver's. The scheduler only hands it back.
+    #: The rows themselves. The scheduler only passes this on.
     content: Any
     #: How many of its rows have gone to groups.
     assigned: int = 0
@@ -30,7 +32,7 @@ class LoadPiece:
 class Load:
     """Consecutive pieces that are read together."""
 
-    #: The driver's.
+    #: The object that reads the load. The scheduler only passes this on.
     plan: Any
     pieces: list[LoadPiece]
     reads_left: int
@@ -45,7 +47,7 @@ class BatchGroup:
     sizes: list[int]
     #: For each piece that it has rows of: the content, and where those rows start and stop.
     parts: list[tuple[Any, int, int]] = field(default_factory=list)
-    #: Those of the pieces that end in it.
+    #: The bytes of the pieces that end in this group. They count as free once the consumer has dropped the group.
     bytes: int = 0
     batches: list[Any] | None = None
     error: BaseException | None = None
@@ -68,11 +70,11 @@ Task = PlanTask | ReadTask | CollateTask
 
 
 class Scheduler:
-    """Tasks may finish in any order. Groups and errors still reach the consumer in the order of their rows.
+    """Tasks may finish in any order, but groups and errors reach the consumer in the order of their rows.
 
-    ``group_sizes`` gives each group's batch sizes, pass after pass; without it, each piece is a group. ``memory``
-    bounds the bytes of the pieces from the consumer's on. ``depth`` bounds the groups that are collated ahead; with 0,
-    the consumer collates.
+    ``group_sizes`` gives each group's batch sizes, pass after pass. Without it, each piece is a group. ``memory``
+    bounds the bytes of all pieces that are being read, are waiting, or are with the consumer. ``depth`` bounds the
+    groups that are collated ahead. If it is 0, the consumer collates.
     """
 
     def __init__(self, group_sizes: Iterator[list[int]] | None, memory: int, depth: int) -> None:
@@ -80,7 +82,7 @@ class Scheduler:
         self._memory = memory
         self._depth = depth
 
-        # Rows go through these in turn.
+        # Rows move through these four in turn: planned, being read, read, and assigned to a group.
         self._planned: Load | None = None
         self._reading: deque[Load] = deque()
         self._pieces: deque[LoadPiece] = deque()
@@ -110,7 +112,7 @@ class Scheduler:
         return bool(self._groups) and (self._depth == 0 or self._groups[0].batches is not None)
 
     def ask(self) -> list[Task]:
-        """The consumer wants the next group. Then it waits until that is ``ready`` or has an ``blocking_error``."""
+        """Report that the consumer wants the next group. It then waits until ``ready`` or ``blocking_error`` is set."""
         if self.ready:
             return []
         self._consumer_waits = True
@@ -128,7 +130,7 @@ class Scheduler:
     def take(self) -> tuple[BatchGroup, list[Task]]:
         group = self._groups.popleft()
         self._consumer_waits = False
-        # The consumer drops a group when it gets the next. What it keeps beyond that is its own affair.
+        # The consumer is assumed to drop a group when it takes the next. Batches that it keeps longer are not counted.
         self._held_bytes -= self._bytes_with_consumer
         self._bytes_with_consumer = group.bytes
         running_low = len(self._groups) <= max(_LOW_GROUPS, self._depth // 2)
@@ -178,7 +180,7 @@ class Scheduler:
         else:
             task.group.error = error
 
-    # What has become possible
+    # Finding the tasks that can start
 
     def _advance(self) -> list[Task]:
         tasks = self._form_groups()
@@ -237,7 +239,12 @@ class Scheduler:
         return self._passes_planned == self._passes_begun and self._looking_ahead_pays()
 
     def _looking_ahead_pays(self) -> bool:
-        """A consumer that outruns the loader gains little from reads into an epoch that it may not want."""
+        """Whether to read into the next epoch before the consumer has asked for it.
+
+        That pays if the consumer has come back for a second pass before, or is slower than the loader. A consumer that
+        outruns the loader would gain little, and may not want another epoch.
+        """
         comes_back = self._passes_begun > 1
-        # Whoever takes whole pieces only passes them on, so its pace says nothing.
+        # The reader of a mix takes whole pieces and only passes them on, so its pace says nothing about the real
+        # consumer's.
         return comes_back or (self._consumer_is_slower and self._group_sizes is not None)

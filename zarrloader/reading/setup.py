@@ -1,4 +1,4 @@
-"""Where one store's fields are read from, and with how much memory. It outlasts passes, and so do its cached rows."""
+"""Decides how one store is read: with which columns, how much memory, which cached rows, and which kind of I/O."""
 
 from __future__ import annotations
 
@@ -31,20 +31,21 @@ from zarrloader.text import format_size
 #: One thread works while another waits for the GIL.
 _FEWEST_THREADS = 2
 
-#: A field, or a waste, is small beside rows that are this many times larger.
+#: A field, or the unused part of a chunk, counts as small beside rows that are this many times larger.
 _SMALL_RATIO = 16
 #: Every rank reads all of a cached field. That may add this share to what they read of the largest field.
 _REREAD_SHARE = 0.02
-#: The page cache is of use only to a split that it can hold with room to spare.
+#: The page cache helps only if the split fits this share of the free memory. A larger split is read with direct I/O.
 _CACHEABLE_SHARE = 0.8
 #: A guess at how much longer than the average row the longest of a batch is.
 _PADDING_GROWTH = 3
-#: Arrays that NumPy makes on several threads leave about as much again with the allocator.
+#: Arrays that NumPy makes on several threads take about this many times their size, since the allocator keeps freed
+#: memory.
 _ALLOCATOR_GROWTH = 2
 
 
 class ResourceOptions(NamedTuple):
-    """What the user has allowed. None leaves it to the loader."""
+    """The loader's options ``threads``, ``memory``, ``io`` and ``processes``. None lets the loader choose."""
 
     threads: int | None = None
     memory: int | None = None
@@ -56,15 +57,17 @@ class ResourceOptions(NamedTuple):
         return self.threads or min(MOST_THREADS, max(_FEWEST_THREADS, cores))
 
     def collating_threads(self, world_size: int) -> int:
-        """With processes, threads only wait for them. Two for each keep it from ever being idle."""
+        """With worker processes, the threads only wait for those. Two threads for each process keep it busy."""
         return 2 * self.processes or self.thread_count(world_size)
 
 
 class ReadSetup:
+    """The columns, budget and cache for reading one store. It outlasts a pass, so that cached rows serve the next."""
+
     def __init__(
         self, source: StoreSource, spec: BatchSpec, resources: ResourceOptions, steps: Steps, is_reordered: bool
     ) -> None:
-        """``is_reordered`` is whether the samples of a window come in any but the store's order."""
+        """``is_reordered`` says whether the samples of a window come in another order than the store's."""
         self._pid = os.getpid()
         self._world_size, self._is_reordered = steps.world_size, is_reordered
         self.resources = resources
@@ -95,12 +98,12 @@ class ReadSetup:
         window_samples *= is_reordered and not samples.cuts
         rows_for_a_sample = samples.rows_read_for_a_sample(self._ranks_in_a_block())
         window_bytes = window_samples * rows_for_a_sample * min(self.row_bytes, first_row_bytes)
-        #: For the bytes that have been asked of a bucket and are not yet in their batches.
+        #: The memory for bytes that have been requested from a bucket and are not yet in their batches.
         self.request_bytes = budget.for_requests(resources.memory, READS_IN_FLIGHT * READ_MEMORY) * store.storage.remote
         usual = budget.MEMORY_FOR_PATCHES if samples.cuts else budget.default_memory(window_bytes)
         memory = resources.memory or usual + self.request_bytes
 
-        # Samples share their rows only within a whole window, so that is copied even from rows that are cached.
+        # Sequences share rows only if a whole window is loaded together, so a window is copied even from cached rows.
         shares_rows, used_rows = samples.rows_in_sample is not None, samples.used_rows.count
         caches_split = not samples.cuts and budget.caches_split(memory, used_rows, self.row_bytes)
         if shares_rows:
@@ -129,16 +132,17 @@ class ReadSetup:
 
     @property
     def inherited(self) -> bool:
-        """Through a fork, so that a thread which this process lacks may hold a lock."""
+        """Whether this is a forked child's copy, in which a thread of the parent may have left a lock held."""
         return self._pid != os.getpid()
 
     def _ranks_in_a_block(self) -> int:
+        """How many ranks take samples from the same block, and so each read it."""
         samples = self.samples
         has_own_blocks = samples.lanes % self._world_size == 0 if self._is_reordered else samples.slices_store_order
         return 1 if has_own_blocks else self._world_size
 
     def _small_fields(self, memory: int) -> list[AnyColumn]:
-        """Those that are better read once and whole than with each window."""
+        """The columns that are better read once and whole than again with each window."""
         even = [column for column in self.columns if not isinstance(column, VariableLengthColumn | PatchColumn)]
         paying = sorted((each for each in even if self._caching_pays(each.field)), key=lambda each: each.row_bytes)
         return paying[: budget.fitting_fields(memory, [each.row_bytes * self.samples.store.rows for each in paying])]
@@ -170,6 +174,7 @@ class ReadSetup:
         return sum(array.chunk_bytes - array.row_bytes for array in arrays) * _SMALL_RATIO <= self.row_bytes
 
     def _reads_directly(self) -> bool:
+        """Whether to bypass the page cache. By default that is done if the split is too large to stay in it."""
         samples, store = self.samples, self.samples.store
         if self.resources.io != "auto" or store.storage.remote:
             return self.resources.io == "direct"
@@ -192,7 +197,7 @@ class ReadSetup:
 
 
 def expanded_bytes(spec: BatchSpec, converted: Sequence[str] = ()) -> int:
-    """The new memory that a sample takes in its batch, on average."""
+    """The average further bytes that a sample takes once it is made dense, decoded, padded or converted."""
     forms = {form.name: form for form in spec.forms}
     total = 0.0
     for field in spec.fields:
@@ -209,6 +214,7 @@ def expanded_bytes(spec: BatchSpec, converted: Sequence[str] = ()) -> int:
 
 
 def usual_batch_size(spec: BatchSpec, most: int) -> int:
+    """The typical rows in a batch: ``most``, or under ``max_tokens`` as many rows of average length as fit."""
     if spec.shaping.max_tokens is None:
         return most
     measured = [form for form in spec.forms if form.name in spec.shaping.measured]

@@ -1,4 +1,7 @@
-"""Threads that come when there are jobs, and leave when there is nothing to do."""
+"""The prefetcher's thread pool.
+
+It starts threads when there are jobs, and they end when they have been idle a while.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +13,15 @@ from contextlib import suppress
 
 from zarrloader.storage.parallel import abandoned, no_thread
 
-#: Long enough to outlast the time between two windows, and short enough that a forgotten loader soon holds no thread.
+#: A thread ends after this long without a job. That outlasts the pause between two windows, yet a forgotten loader soon
+#: holds no thread.
 _IDLE_SECONDS = 1.0
 
 Job = Callable[[], None]
 
 
 class OnDemandThreads:
-    """Jobs begin in the order in which they were submitted, and must catch their own errors."""
+    """Runs jobs on up to ``most_threads`` threads, in the order of submission. Jobs must catch their own errors."""
 
     def __init__(self, most_threads: int, stopped: threading.Event) -> None:
         self._most_threads = most_threads
@@ -29,7 +33,7 @@ class OnDemandThreads:
         self._idle = 0
 
     def submit(self, jobs: list[Job]) -> None:
-        """Raises ``UsageError`` if there is no thread and none can be started."""
+        """Queue the jobs. Raises ``UsageError`` if there is no thread and none can be started."""
         with self._changed:
             if self._stopped.is_set():
                 return
@@ -53,7 +57,8 @@ class OnDemandThreads:
 
     def _serve(self) -> None:
         abandoned.set(self._stopped)
-        # So that waking this thread, or those that the kernel starts from it, does not put the consumer off its core.
+        # Under the batch policy, waking this thread, or one that our kernel starts from it, does not push the consumer
+        # off its core.
         with suppress(AttributeError, OSError):  # only Linux has it
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         has_worked = False
@@ -71,9 +76,11 @@ class OnDemandThreads:
             del job  # an idle thread must not keep a load alive
 
     def join(self) -> None:
-        """Once ``stopped`` is set: drop the waiting jobs and wait for the running ones."""
+        """Drop the waiting jobs and wait for the running ones. The caller must have set ``stopped`` first."""
         if abandoned.get() is not None:
-            return  # the garbage collector ran on a loader's thread, perhaps under a lock; they all see `stopped`
+            # The garbage collector has called this on one of a loader's threads, which may hold a lock. Waiting could
+            # deadlock, and the threads will see `stopped` anyway.
+            return
         with self._changed:
             self._waiting.clear()
             self._changed.notify_all()

@@ -1,4 +1,7 @@
-"""Samples that are one row each, and what every other kind of sample builds on."""
+"""The class ``Samples``, in which each sample is one row. Every other kind of sample is a subclass.
+
+``loader/options.py`` picks the kind. The order, the reader and the collation ask it which rows a sample needs.
+"""
 
 from __future__ import annotations
 
@@ -43,35 +46,36 @@ class SampleOptions:
     series: Any = None
     time: str | None = None
     gaps: bool = False
-    #: Patches depend on these two as well. By the time that they are made, ``fields`` is a tuple of names.
+    #: Only patches depend on these two. `open_source` has turned `fields` into a tuple of names by then.
     fields: Any = None
     shuffle: bool | None = None
 
 
 class LengthMeasure(NamedTuple):
-    """How the length of a sample is taken."""
+    """How the length of a sample is measured, for ``max_tokens`` and ``group_by_length``."""
 
     fields: tuple[str, ...]
     max_length: int | None
-    #: What a padded length is a multiple of. It is None where rows are not padded.
+    #: Padded lengths are rounded up to a multiple of this. It is None if rows are not padded.
     pad_multiple: int | None
 
 
 class Samples(SplitView):
-    """A split under ``where`` and ``limit``. Nothing is committed.
+    """The samples of a split that remain after ``where`` and ``limit``. The manifest itself is not changed.
 
-    A sample's id is the number of one row, which batches give as ``_row``. ``members`` has the ids, and ``rows``
-    counts them. A kind whose samples have several rows sets ``rows_in_sample`` in ``choose``, and defines ``rows_of``.
+    A sample's id is the number of one row, which batches give as ``_row``. ``members`` has the ids, and ``rows`` counts
+    them. A subclass whose samples have several rows sets ``rows_in_sample`` in ``choose``, and defines ``rows_of``.
     """
 
+    # What messages call one sample.
     noun = "row"
     #: How many rows a sample needs. It is None where a sample is a single row.
     rows_in_sample: int | None = None
-    #: Where samples are parts of rows: how each key is cut, unless it comes whole.
+    #: For patches: how each key is cut. A key that is not listed comes whole.
     cuts: Mapping[str, PatchCut] = {}
 
     def __init__(self, split: SplitView, options: SampleOptions, as_in_format_2: bool = False) -> None:
-        """A run that began with a state of format 1 or 2 keeps the samples that its options meant then."""
+        """With ``as_in_format_2``, the options mean what they did for a run from a state of format 1 or 2."""
         super().__init__(split.manifest, split.name)
         self.split, self.as_in_format_2 = split, as_in_format_2
         self.options = SampleOptions(**{each.name: getattr(options, each.name) for each in fields(SampleOptions)})
@@ -97,14 +101,14 @@ class Samples(SplitView):
         return allowed
 
     def rows_of(self, ids: Array) -> Array:
-        """A line of ``rows_in_sample`` row numbers for each sample."""
+        """The rows of each sample, as a table with a line for each sample and ``rows_in_sample`` columns."""
         return ids[:, None]
 
     def settings(self) -> dict[str, Any]:
         """The kind's options that are not at their defaults, for messages."""
         return {}
 
-    # A kind overrides these if a batch has other keys than the fields, or not every row of a sample under each key.
+    # A subclass overrides these three if it adds keys to the batch, or if a key has only some of a sample's rows.
 
     @classmethod
     def own_keys(cls, options: SampleOptions) -> dict[str, str]:
@@ -112,27 +116,32 @@ class Samples(SplitView):
         return {}
 
     def columns_of(self, key: str) -> tuple[int, ...] | int | None:
-        """Which columns of ``rows_of`` a key has along its new axis. A single one gives no axis, and None is all."""
+        """Which columns of ``rows_of`` a key takes.
+
+        None means all of them, and a plain int gives the key no new axis.
+        """
         return None
 
     def added_axis(self, key: str) -> tuple[str | None, Array | None] | None:
         """The name and the labels of the axis that a key gains, if it gains one."""
         return None if self.rows_for(key) is None else (None, None)
 
-    # A kind overrides these if a row has several samples. The order then deals numbers, which are not yet their ids.
+    # A subclass overrides the following if a row has several samples. The order then shuffles sample numbers, which
+    # these methods turn into ids.
 
     def for_order(self, shuffle: bool) -> Self:
+        """The samples for a shuffled or an unshuffled order. Patches differ between the two."""
         return self
 
     def ids_of(self, numbers: Array) -> Array:
         return numbers
 
     def with_ids(self, epoch: Epoch, seed: str) -> Epoch:
-        """``seed`` is another for each epoch."""
+        """The epoch with ids in place of sample numbers. ``seed`` differs from epoch to epoch."""
         return epoch
 
     def row_numbers(self, ids: Array) -> Array:
-        """What batches give as ``_row``."""
+        """The row of each sample, which batches give as ``_row``."""
         return ids
 
     def origins(self, ids: Array) -> Array:
@@ -145,11 +154,11 @@ class Samples(SplitView):
     def box_reader(self, key: str) -> BoxReader:
         raise KeyError(key)
 
-    # And these if some keys have values that it makes itself, and that are not read from rows.
+    # A subclass overrides the following if it supplies the values of some keys itself, as a table of patches does.
 
     @classmethod
     def listed_keys(cls, options: SampleOptions) -> list[str]:
-        """Names that ``fields`` may have although the store has not."""
+        """The names that the option ``fields`` may include although the store has no such field."""
         return []
 
     @cached_property
@@ -160,26 +169,29 @@ class Samples(SplitView):
         raise KeyError(key)
 
     def categories(self, key: str, only_used: bool = False) -> list[str]:
-        """By their codes, or ``only_used`` those that some sample has."""
+        """The texts of a categorical key in the order of their codes.
+
+        With ``only_used``, just those that a sample has.
+        """
         if not only_used:
             return self.store.categories(self.field_of(key)).tolist()
         labels = read_labels(self.store, self.field_of(key))
         return [text for text in labels.values[labels.sizes(self.used_rows) > 0].tolist() if text is not None]
 
-    # What follows from that. A kind may override these with faster ways.
+    # These methods follow from the ones above. A subclass may override them with faster ones.
 
     def rows_to_read(self, ids: Array) -> tuple[Array, Array]:
-        """The distinct rows of some samples, and for each sample what ``unfolded`` needs to find its own."""
+        """The distinct rows that these samples need, and the places by which ``unfolded`` finds each sample's rows."""
         wanted = self.rows_of(ids)
         rows, places = np.unique(wanted, return_inverse=True)
         return rows, places.reshape(wanted.shape)
 
     def unfolded(self, key: str, read: Rows, places: Array) -> Rows:
-        """The rows that each sample in turn has under a key, out of those that were read."""
+        """Pick one key's rows for each sample in turn out of the rows that were read. Shared rows are repeated."""
         return read[_columns(places, self.columns_of(key)).reshape(-1)]
 
     def rows_read_for_a_sample(self, ranks_in_a_block: int) -> float:
-        """On average. Samples that are read together may share rows."""
+        """The average number of stored rows that are read for one sample. Samples of one window may share rows."""
         return self.rows_in_sample or 1
 
     @cached_property
@@ -194,12 +206,15 @@ class Samples(SplitView):
 
     @property
     def identity(self) -> str:
-        """Equal for two that give the same samples in the same order, given the same seed."""
+        """A digest for saved states.
+
+        It is equal for two objects that give the same samples in the same order for one seed.
+        """
         return self.split.identity if self._is_whole else derive(self.split.identity, self._ids.digest, *self.layout)
 
     @property
     def layout(self) -> tuple[int | str, ...]:
-        """What decides the rows of a sample, besides its id."""
+        """The settings that decide which rows a sample has, besides its id. They are part of ``identity``."""
         return (0, 1) if self.rows_in_sample is None else (str(self.settings()),)
 
     # What all kinds share
@@ -226,6 +241,7 @@ class Samples(SplitView):
 
     @property
     def _is_whole(self) -> bool:
+        """Whether the samples are exactly the split's rows."""
         return not (self._conditions or self.options.limit or self.rows_in_sample)
 
     def __str__(self) -> str:
@@ -233,16 +249,19 @@ class Samples(SplitView):
         return ", ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
 
     def of(self, split: SplitView, as_in_format_2: bool) -> Self:
-        """What the same options choose in some version of the split."""
+        """The samples that the same options choose in ``split``, which may be another version of this split."""
         is_unchanged = split is self.split and as_in_format_2 == self.as_in_format_2
         return self if is_unchanged else type(self)(split, self.options, as_in_format_2)
 
     def shuffled(self, epoch: int, seed: int | None = None) -> ShuffledEpoch:
-        """The manifest has records to check only for the whole split."""
+        """A shuffled epoch. It is checked against the manifest's record only if the samples are the whole split."""
         return super().shuffled(epoch, seed) if self._is_whole else self.planner.shuffled(epoch, seed)
 
     def lengths(self, measure: LengthMeasure) -> Array:
-        """By id: the room that a sample takes in a batch, for the longest of the measured fields."""
+        """An array, indexed by id, of the length that each sample takes in a batch.
+
+        The longest measured field counts.
+        """
         if measure not in self._lengths:
             by_columns: dict[Any, list[str]] = {}
             for key in measure.fields:
@@ -282,7 +301,10 @@ class Samples(SplitView):
         return RowSet.from_mask(mask)
 
     def require_none_erased(self) -> None:
-        """Memory and caches may still hold rows that were erased after the repository was opened."""
+        """Refuse to go on if rows of these samples have been erased.
+
+        Memory and caches might still hold their values.
+        """
         opened = self.manifest.opened
         erased = opened.erased
         with suppress(StoreError):  # whatever else has become of the repository, a read reports it

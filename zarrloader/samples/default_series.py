@@ -1,4 +1,7 @@
-"""What tells series apart when a loader has ``sequence`` and no ``series``."""
+"""Finds the fields that tell one series from another, for a loader with ``sequence`` or ``offsets`` but no ``series``.
+
+Without them, a sample could run from the end of one patient's recording into the start of the next patient's.
+"""
 
 from __future__ import annotations
 
@@ -16,28 +19,32 @@ from zarrloader.text import listing
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PARTITION = re.compile(r"([^/=]+)=[^/]*/")
-#: Parts of paths with these names say what a file holds or which part of a series it is, and not whose series.
+#: A part of a path with one of these names says what a file holds, or which piece of a series it is. It does not
+#: identify a series.
 _NO_IDS = frozenset(
     {"label", "class", "kind", "split", "fold", "part", "shard", "chunk", "batch"}
     | {"year", "month", "week", "day", "hour", "date", "time"}
 )
 _ID_COLUMN = re.compile(r"(.*_)?id", re.IGNORECASE)
-#: Series take turns if this share of the rows has the id of the row one turn before.
+#: With n distinct ids, the series are taken to alternate if this share of the rows has the id of the row n before.
 _TURN_SHARE = 0.9
-#: The stamp of a source that is rows from ``zarrloader.write``.
+#: The catalogue gives this stamp to a source that is not a file, but rows from `zarrloader.write`.
 _WRITTEN = "written"
 
 
 def default_series(split: SplitView, allowed: Array) -> tuple[str, ...]:
-    """The fields that the manifest groups by, and the ids that ingest found. Only ``allowed`` rows are looked at."""
+    """The names of the fields that identify a series: those that the manifest groups by, and ids that ingest found.
+
+    ``allowed`` is a mask over the rows, and only those rows are looked at.
+    """
     groups = [name for rule in split.manifest.document.current_rules for name in rule.group_fields]
-    # A coordinate that names a file's series may name the next file's too.
+    # With two sample axes, every file may number its series from 0, so the file is part of the series' identity.
     folded = (series, SOURCE_FILE) if (series := series_field(split.store)) else ()
     return tuple(dict.fromkeys([*groups, *folded, *_ids(split.store, allowed)]))
 
 
 def require_one_file(split: SplitView, allowed: Array) -> None:
-    """For rows with no time, group or id: nothing says whether one file goes on in the next."""
+    """Refuse rows from several files, if no time, group or id says whether one file continues in the next."""
     store = split.store
     sources = store.sources()["sources"]
     present = np.zeros(len(sources), bool)
@@ -54,6 +61,7 @@ def require_one_file(split: SplitView, allowed: Array) -> None:
 
 
 def _ids(store: Store, allowed: Array) -> list[str]:
+    """The fields that look like ids of series: parts of the sources' paths, and columns such as ``user_id``."""
     record = store.sources()
     if all(source["stamp"] == _WRITTEN for source in record["sources"]):
         return []
@@ -67,14 +75,17 @@ def _ids(store: Store, allowed: Array) -> list[str]:
             continue
         codes = read_labels(store, name).codes[: len(allowed)][allowed]
         distinct = int(np.count_nonzero(np.bincount(codes)))
-        # An id that hardly repeats names rows.
+        # An id that hardly repeats identifies rows, and not series.
         if 2 * distinct <= len(codes) and (name in of_paths or _holds_series(store, codes, distinct, allowed)):
             ids.append(name)
     return ids
 
 
 def _holds_series(store: Store, codes: Array, distinct: int, allowed: Array) -> bool:
-    """Whether a column's values take turns, or follow one another in each file. A product's id does neither."""
+    """Whether a column's values alternate regularly, or each lie in one piece in each file.
+
+    The id of a series does one of the two. Another id, such as a product's in a table of sales, does neither.
+    """
     if np.mean(codes[distinct:] == codes[:-distinct]) >= _TURN_SHARE > np.mean(codes[1:] == codes[:-1]):
         return True
     files = store.slice(store.field(SOURCE_FILE), 0, len(allowed)).to_dense()[allowed]

@@ -1,4 +1,8 @@
-"""Origins that put a value other than zero at the centre of a patch. Only a tile or so is read for each."""
+"""Finds where to centre a patch under ``Patches(prefer=...)``.
+
+Foreground means the values that are neither zero nor missing, such as the tumour in a mask. The store records how much
+foreground each tile has, so about one tile is read for each patch.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from zarrloader.store.boxes import tile_grids
 from zarrloader.store.store import Store
 from zarrloader.store.tiles import choose_tile, is_foreground, stored_foreground
 
-#: The counts of rows with so many tiles in all are kept.
+#: The foreground counts of recently used rows are cached, up to this many tiles in all.
 _KEPT_TILES = 1 << 23
 _VALUES_AT_ONCE = 1 << 22
 
@@ -31,7 +35,7 @@ class _Box(NamedTuple):
 
 
 class Foreground:
-    """Of one field."""
+    """Draws places of foreground values in one field."""
 
     def __init__(self, store: Store, reader: BoxReader, cut: PatchCut) -> None:
         self._store, self._reader, self._cut = store, reader, cut
@@ -52,12 +56,13 @@ class Foreground:
         self._begin()
 
     def centres(self, ids: Array, rows: Array) -> tuple[Array, Array]:
-        """Which of the patches have any foreground in their rows, and the place of one such value for each."""
+        """The indices of the patches whose rows have any foreground, and the coordinates of one such value for each."""
         keys = zip(rows.tolist(), split_mix(ids, TILE).tolist())
         waiting = {number: self._candidates(*each) for number, each in enumerate(keys)}
         found, value_keys, count = {}, split_mix(ids, VALUE).tolist(), 1
         while waiting:
-            # The first box nearly always has a value. Trying more each time bounds the requests where it has not.
+            # The first box nearly always has foreground. Doubling the boxes in each round bounds the requests where it
+            # has none.
             tried = {number: list(islice(boxes, count)) for number, boxes in waiting.items()}
             picks = self._picks(tried, value_keys)
             for number, boxes in tried.items():
@@ -69,7 +74,10 @@ class Foreground:
         return np.array(list(found), np.int64), np.array(list(found.values()), np.int64)
 
     def _picks(self, tried: dict[int, list[_Box]], keys: list[int]) -> dict[tuple[int, _Box], Array]:
-        """For each patch and each of its boxes that has foreground, the place of one such value."""
+        """Read the boxes.
+
+        For each patch and each of its boxes with foreground, give the coordinates of one such value.
+        """
         patches_by_box: dict[_Box, list[int]] = {}
         for number, boxes in tried.items():
             for box in boxes:
@@ -91,9 +99,10 @@ class Foreground:
                 yield from zip(some, np.split(self._reader.read(rows, wanted), wanted.places[1:]))
 
     def _candidates(self, row: int, key: int) -> Iterator[_Box]:
-        """The parts of tiles that may have foreground, from one that is drawn by how much it is likely to have.
+        """Yield the boxes of a row that may have foreground. Each box is the part of one tile.
 
-        Those in which the patch can be centred come first. For the others it will be moved to lie within the row.
+        The first is drawn in proportion to its expected foreground. Boxes in which the patch can be centred come first.
+        For the others, the patch will be moved so that it lies within the row.
         """
         (shape,) = self._reader.shapes(np.array([row]))
         if not shape.all():
@@ -111,6 +120,7 @@ class Foreground:
                     yield _Box(row, tuple(start.tolist()), tuple((stop - start).tolist()))
 
     def _possible_centres(self, shape: Array) -> tuple[Array, Array]:
+        """The bounds of the region in which a patch can be centred without reaching over the row's edge."""
         low, high = np.zeros_like(shape), shape.copy()
         for axis in self._cut.columns:
             size = self._cut.field.shape[axis]
@@ -119,6 +129,7 @@ class Foreground:
         return low, high
 
     def _read_counts(self, row: int) -> Array:
+        """The foreground values in each tile of a row, counted by the store or else by reading the row."""
         rows, tile = np.array([row]), np.array(self.tile)
         grid = tile_grids(self._reader.shapes(rows)[0], self.tile)
         if (stored := stored_foreground(self._store, self._reader.stored, row)) is not None:

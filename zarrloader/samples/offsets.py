@@ -1,4 +1,8 @@
-"""Samples whose rows lie at given offsets from one row, which is the sample's id."""
+"""The samples of the option ``offsets``, such as a state 6 hours ago, now, and 24 hours ahead.
+
+A sample's rows lie at given offsets from one row, whose number is the sample's id. Each key of ``offsets`` becomes a
+key of the batch, with one field's values at some of those offsets.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +30,13 @@ from zarrloader.text import listing, notice, whole_number
 
 _EXAMPLE = '{"past": ("x", ["-6h", "0h"]), "target": ("x", ["24h"])}'
 _MOST_OFFSETS, _FARTHEST_ROWS = 10_000, 1 << 48
-#: The usual distances between a sample's rows are taken from so many samples. It decides the order, and never changes.
+#: The usual distances between a sample's rows are measured on this many samples. The result decides the order, so this
+#: number must never change.
 _SAMPLES_LOOKED_AT = 1024
 
 
 class Offset(NamedTuple):
-    """At most one of the two is not zero."""
+    """A distance in rows or in time. At least one of the two numbers is zero."""
 
     rows: int = 0
     nanoseconds: int = 0
@@ -43,6 +48,8 @@ class Offset(NamedTuple):
 
 
 class OffsetSamples(Samples):
+    """One sample for each row that has an allowed row at every offset."""
+
     noun = "sample"
     rows_in_sample: int
 
@@ -79,7 +86,11 @@ class OffsetSamples(Samples):
         return RowSet.from_mask(is_an_id)
 
     def _count_rows(self, allowed: Array, series: tuple[str, ...], times: list[Field]) -> SeriesOrder:
-        """A row that no offset takes may lie in any split, as long as the series goes on through it."""
+        """Prepare the lookup of offsets that are given in rows, and return the order in which rows are counted.
+
+        A row that lies between two offsets is not read, so it may be in any split, as long as the series is unbroken
+        there.
+        """
         is_there, erased = np.ones_like(allowed), self.store.erased
         is_there[erased[erased < len(allowed)]] = False
         series_order, follows = find_series_order(self.store, is_there, series)
@@ -93,6 +104,7 @@ class OffsetSamples(Samples):
         return series_order
 
     def _the_field_of(self, times: list[Field]) -> Field:
+        """The one field that offsets in time go by. Dates are preferred to durations."""
         dates = [field for field in times if holds_dates(field)] or times
         if not dates:
             raise UsageError(
@@ -105,7 +117,10 @@ class OffsetSamples(Samples):
         return dates[0]
 
     def _match_times(self, allowed: Array, series: tuple[str, ...], field: Field) -> RowsByTime:
-        """Rows without a time are taken out of ``allowed``."""
+        """Prepare the lookup of offsets that are given as times.
+
+        Rows without a time are removed from ``allowed``, in place.
+        """
         times = read_times(self.store, field, 0, len(allowed))
         if np.datetime_data(times.dtype)[0] in ("Y", "M") and field.dtype.kind == "M":
             times = times.astype("M8[D]")
@@ -157,6 +172,7 @@ class OffsetSamples(Samples):
         return ids
 
     def _fit_blocks(self, some_ids: Array) -> None:
+        """Resize the order's blocks and windows for the distances between the rows of these samples."""
         distances = np.sort(self.rows_of(some_ids) - some_ids[:, None], axis=0)
         unusual = len(distances) // 10
         self._distances = list(zip(distances[unusual].tolist(), distances[-1 - unusual].tolist()))
@@ -172,7 +188,7 @@ class OffsetSamples(Samples):
         return tuple(self._columns[offset] for offset in self._by_key[key])
 
     def added_axis(self, key: str) -> tuple[str, Array | None] | None:
-        """Offsets of both kinds under one key have no labels."""
+        """The name and labels of a key's axis of offsets. If the key mixes rows and times, the axis has no labels."""
         if key not in self._by_key:
             return None
         rows, nanoseconds = np.array(self._by_key[key]).T
@@ -209,7 +225,7 @@ def _steps_between(marked: Array, most: int) -> Array:
 
 
 def _strided(ids: Array, places: Array, stride: int) -> Array:
-    """Every so many samples, counted afresh wherever one does not follow the one before."""
+    """Every ``stride``-th of the ids. The count starts again after each break in their places."""
     order = np.argsort(places)
     places = places[order]
     firsts = np.maximum.accumulate(np.where(np.diff(places, prepend=-2) > 1, places, 0))
@@ -217,7 +233,7 @@ def _strided(ids: Array, places: Array, stride: int) -> Array:
 
 
 def _parsed(offsets: Any) -> dict[str, tuple[str, tuple[Offset, ...]]]:
-    """By key: the name of the field, and the offsets."""
+    """Check the option ``offsets``. For each key, return the name of its field and its offsets."""
     if not isinstance(offsets, Mapping) or not offsets:
         raise UsageError(f"offsets must be a dict that gives each key a field and its offsets, such as {_EXAMPLE}.")
     parsed = {}

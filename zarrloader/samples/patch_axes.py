@@ -1,4 +1,8 @@
-"""Which axes a patch lies along, and which fields are cut alike."""
+"""Works out which axes a patch's shape refers to, and which other fields are cut at the same place.
+
+The shape refers to the loader's largest field. A mask or a static variable on the same grid is cut with it, and any
+other field comes whole. A column is the index of an axis among the patch's own axes, as in a table of origins.
+"""
 
 from __future__ import annotations
 
@@ -18,25 +22,26 @@ from zarrloader.store.schema import Field
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, plural
 
-#: Along this, a field that ``map`` has made has an entry for each patch of a row.
+#: A field that `map` has made from patches has an axis of this name, with an entry for each patch of a row.
 PATCH_AXIS = "patch"
 _CUT_KINDS = ("number", "time", "image", "audio")
-#: A mistyped size would otherwise show only when the memory runs out.
+#: The most values in one patch. Without a limit, a mistyped size would show only when the memory runs out.
 _MOST_VALUES = 1 << 32
 
 
 @dataclass(frozen=True, eq=False)
 class PatchCut:
-    """How a field or a static variable is cut."""
+    """How patches are cut from one field or static variable."""
 
-    #: With the shape and the type of a patch.
+    #: The field, with the shape of a patch in place of the shape of a row.
     field: Field
-    #: By the field's axis, the patch's axis that it follows.
+    #: For each axis of the field that is cut, the column of the patch's origin that applies to it.
     columns: Mapping[int, int]
-    #: Those axes, but for any along which the patch has every row whole.
+    #: The axes along which the origin can vary. Along the other axes in `columns`, the patch is as large as every row.
     moving: tuple[int, ...]
 
     def starts(self, origins: Array) -> Array:
+        """The first corner of each patch, along all the axes of this field."""
         starts = np.zeros((len(origins), len(self.field.shape)), np.int64)
         starts[:, list(self.columns)] = origins[:, list(self.columns.values())]
         return starts
@@ -50,9 +55,11 @@ def has_axes(field: Field) -> bool:
 
 
 def resolve_axes(store: Store, readers: Sequence[BoxReader], shape: Any, rows: Array) -> PatchAxes:
+    """Choose the field that the patch's shape refers to. That is normally the largest."""
     largest, *others = sorted(readers, key=lambda reader: (reader.axes[0] == PATCH_AXIS, -reader.mean_values))
     original = next((reader for reader in others if reader.stored.name not in store.catalogue.added), None)
-    # Scores for each class are larger than their image. Storing them must not change what a script's patch means.
+    # An added field, such as scores for each class, may be larger than its image. Adding it must not change what
+    # `patch` means in an existing script, so an ingested field is preferred.
     if original and largest.stored.name in store.catalogue.added:
         with suppress(UsageError):
             if (axes := PatchAxes(store, original, shape, rows)).cut_of_field(largest):
@@ -70,7 +77,7 @@ class PatchAxes:
     """
 
     def __init__(self, store: Store, largest: BoxReader, shape: Any, rows: Array) -> None:
-        """``rows`` are those that patches are wanted of."""
+        """``rows`` are the rows that patches will be cut from."""
         self.largest, self._rows, self._every_row = largest, rows, np.arange(store.rows)
         sizes = _sizes_by_axis(largest, shape)
         self.numbers, self.size = np.array(sorted(sizes.items())).T
@@ -79,7 +86,7 @@ class PatchAxes:
         self.moving = [column for column in range(len(self.size)) if not is_whole[column]]
 
     def sizes(self, rows: Array) -> Array:
-        """Along the patch's axes."""
+        """The size of each of these rows along the patch's axes."""
         return self.largest.shapes(rows)[:, self.numbers]
 
     def title(self, column: int) -> str:
@@ -87,7 +94,7 @@ class PatchAxes:
         return self.largest.axes[number] or f"axis{number}"
 
     def cut_of_field(self, reader: BoxReader) -> PatchCut | None:
-        """None for a field that comes whole."""
+        """How another field is cut, or None if its shapes do not match the largest field's, so that it comes whole."""
         ours, theirs = self.sizes(self._every_row), reader.shapes(self._every_row)
         are_present = ours.all(axis=1) & theirs.all(axis=1)
         for columns in self._alignments(reader.axes, is_largest=reader is self.largest):
@@ -106,7 +113,7 @@ class PatchAxes:
         return None
 
     def _alignments(self, axes: Sequence[str | None], is_largest: bool) -> Iterator[dict[int, int]]:
-        """The ways in which another field's axes could be the patch's, the likeliest first."""
+        """Yield the ways in which another field's axes could correspond to the patch's, the likeliest first."""
         own_axes, numbers = self.largest.axes, self.numbers.tolist()
         if is_largest:
             yield dict(zip(numbers, range(len(numbers))))

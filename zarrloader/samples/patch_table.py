@@ -1,4 +1,7 @@
-"""The patches that a table lists: each line's row, its origin, and the values that come along."""
+"""Reads the table of ``Patches(at=...)``, in which each line describes one patch.
+
+A line names a row, gives the patch's origin, and may have further values, such as a label, that go into the batch.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +26,17 @@ _RATE = "sample_rate"
 
 @dataclass(frozen=True, eq=False)
 class ListedColumn:
+    """A column of the table that goes into batches, with a value for each chosen line."""
+
     field: Field
     values: Array
-    #: The texts that the values are codes of. They are the whole table's, so every split has the same.
+    #: For a column of text, the texts that the values are codes of. They come from the whole table, so every split has
+    #: the same codes.
     categories: tuple[str, ...] = ()
 
 
 class ListedPatches:
-    """The lines of the table that are for some rows, in the table's order."""
+    """The lines of the table whose rows are ``allowed``, in the table's order."""
 
     def __init__(self, table: pd.DataFrame, store: Store, axes: PatchAxes, allowed: RowSet) -> None:
         self._table, self._store, self._axes = table, store, axes
@@ -46,11 +52,13 @@ class ListedPatches:
         self.columns: Mapping[str, ListedColumn] = {str(name): self._column(name) for name in wanted}
 
     def _line(self, number: int) -> str:
+        """The beginning of an error message about one line."""
         return f"The line of at with the index {self._table.index[number : number + 1].tolist()[0]!r}"
 
     # Rows
 
     def _key_columns(self, names: list[Any]) -> list[str]:
+        """The columns that say which row a line is for."""
         if ROW in names:
             return [ROW]
         scalars = [field.name for field in self._store.fields.values() if not field.shape]
@@ -101,7 +109,10 @@ class ListedPatches:
     # Origins
 
     def _origin_column(self, column: int) -> str | None:
-        """None for an axis along which the patch has every row whole."""
+        """The name of the table's column with the origins along one axis.
+
+        It may be missing if the origin cannot vary.
+        """
         names = dict.fromkeys([self._axes.title(column), f"axis{self._axes.numbers[column]}"])
         found = next((name for name in names if name in self._table.columns), None)
         if found is None and column in self._axes.moving:
@@ -126,7 +137,7 @@ class ListedPatches:
         return origins.astype(np.int64)
 
     def _positions(self, name: str, given: pd.Series) -> Array:
-        """As floats, with NaN for those that are missing."""
+        """The origins as numbers of entries. They are floats, so that NaN can stand for a missing one."""
         candidates = (f"{self._axes.largest.stored.name}_{_RATE}", _RATE)
         rate = next((self._store.fields[each] for each in candidates if each in self._store.fields), None)
         if given.dtype.kind == "m":
@@ -169,7 +180,7 @@ class ListedPatches:
 
 
 def _like(stored: Array, given: pd.Series) -> Any:
-    """A table that was read from a file may have 7 where the store has "7", or the other way round."""
+    """Convert a column to the type of the stored values. A table from a file may have 7 where the store has "7"."""
     if stored.dtype.kind == "O":
         return given.convert_dtypes().astype(str).to_numpy(object)
     if stored.dtype.kind == "M":

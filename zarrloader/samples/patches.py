@@ -1,7 +1,9 @@
-"""Samples that are parts of rows.
+"""The samples of the option ``patch``, which are boxes cut from rows.
 
-The order deals numbers, which count through the patches of each row in turn. A patch's id has its row in its lowest
-bits. The bits above are its line in a table, its place in the row's grid, or the random key that its origin comes from.
+A row has several patches, so the order cannot shuffle row numbers. It shuffles patch numbers, which count through the
+patches of one row after another. Each number then becomes an id that says all that later stages need. The id's low bits
+are the row. The bits above are the patch's line in a table, its index in the row's grid, or the random key from which
+its origin is computed.
 """
 
 from __future__ import annotations
@@ -34,12 +36,15 @@ from zarrloader.text import format_shape, listing
 if TYPE_CHECKING:
     from zarrloader.samples.patch_table import ListedPatches
 
-#: An epoch's order takes a bit for each patch.
+#: The most patches in an epoch. The order takes one bit of memory for each.
 _MOST_PATCHES = 1 << 32
 
 
 class PatchSamples(Samples):
-    """``members`` has the rows that patches are cut from, and ``rows`` counts the patches."""
+    """Patches at random places, on a grid or from a table.
+
+    ``members`` has their rows, and ``rows`` counts the patches.
+    """
 
     noun = "patch"
 
@@ -63,7 +68,7 @@ class PatchSamples(Samples):
         if not len(self._rows):
             cause = "at lists none for its rows" if self._listed else f"its rows have no {self.largest}"
             raise UsageError(f"{self.name!r} has no patch, because {cause}. Choose another split.")
-        #: For each of the rows, how many patches those before it have. The count of all comes last.
+        #: For each row, the number of its first patch. The last entry is the number of all patches.
         self.first_positions = offsets_of(self._counts())
         self._row_bits = int(self._rows[-1]).bit_length()
         block = algorithm.patches_in_block(math.prod(self.cuts[self.largest].field.shape))
@@ -104,6 +109,7 @@ class PatchSamples(Samples):
         return algorithm.grid_steps(self.axes.size, 0 if self.is_random else self.patches.overlap)
 
     def _counts(self) -> Array:
+        """How many patches each row has."""
         if self._listed:
             return np.bincount(np.searchsorted(self._rows, self._listed.rows))
         counts = algorithm.grid_counts(self.axes.sizes(self._rows), self.axes.size, self._steps).prod(axis=1)
@@ -137,6 +143,10 @@ class PatchSamples(Samples):
         return self._rows[np.searchsorted(self.first_positions, numbers, "right") - 1]
 
     def ids_of(self, numbers: Array, seed: str = "", position: int = 0) -> Array:
+        """The ids of the patches with these numbers.
+
+        Random origins depend on ``seed`` and on the first one's ``position``.
+        """
         rows = self._rows_of_numbers(numbers)
         if self.is_random:
             keys = raw_keys(derive(algorithm.ALGORITHM, seed), len(numbers), position)
@@ -166,7 +176,7 @@ class PatchSamples(Samples):
     # Where patches lie
 
     def origins(self, ids: Array) -> Array:
-        """A line for each patch, with a column for each of its axes."""
+        """The first corner of each patch, as a table with a line for each patch and a column for each axis."""
         rows, upper, size = self.row_numbers(ids), ids >> self._row_bits, self.axes.size
         if self._listed:
             return self._listed.origins[upper]

@@ -1,4 +1,4 @@
-"""Samples that are several consecutive rows of one series. A sample's id is its first row."""
+"""The samples of the option ``sequence``: several consecutive rows of one series. A sample's id is its first row."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from zarrloader.text import notice, plural, whole_number
 
 
 class SequenceSamples(Samples):
+    """Sequences that cross no edge of the split, no change of series, and no gap in time."""
+
     noun = "sequence"
     rows_in_sample: int
 
@@ -28,7 +30,7 @@ class SequenceSamples(Samples):
         options = self.options
         self.rows_in_sample = whole_number(options.sequence, "sequence", 1)
         self._stride = whole_number(options.stride, "stride", 1)
-        #: None leaves the fields to the manifest and to ingest. Without any, all rows are one series.
+        #: If `_series` is None, `default_series` chooses the fields. If it is empty, all rows are one series.
         self._series, self._crosses_gaps = series_fields(options.series), crosses_gaps(options.gaps)
         if self.as_in_format_2:  # only `series` ended a sequence then
             self._series, self._crosses_gaps = self._series or (), True
@@ -39,7 +41,7 @@ class SequenceSamples(Samples):
         return self._series_order.in_store_order(runs.first_rows(self.rows_in_sample, self._stride))
 
     def _runs(self, allowed: Array) -> Runs:
-        """The stretches of rows that a sequence may run through."""
+        """The ranges of rows that a sequence may run through. Raises if no range is long enough."""
         length, store = self.rows_in_sample, self.store
         # A sequence of one row crosses nothing.
         finds_series = self._series is None and length > 1
@@ -74,6 +76,7 @@ class SequenceSamples(Samples):
         return runs
 
     def _rows_in(self, runs: Runs) -> int:
+        """How many rows lie in runs that are long enough for a sequence."""
         return int(runs.lengths[runs.lengths >= self.rows_in_sample].sum())
 
     def _require_a_run(self, runs: Runs, of_series: str, remedy: str) -> None:
@@ -96,7 +99,7 @@ class SequenceSamples(Samples):
             "gaps": True if self._crosses_gaps and not self.as_in_format_2 else None,
         }
 
-    # Neighbouring sequences share nearly all their rows, so these never list each sample's own.
+    # Neighbouring sequences share nearly all their rows, so these methods avoid listing the rows of each sequence.
 
     def rows_to_read(self, ids: Array) -> tuple[Array, Array]:
         return self._series_order.rows_under(ids, self.rows_in_sample)
@@ -105,7 +108,7 @@ class SequenceSamples(Samples):
         length = self.rows_in_sample
         if type(read) is not Dense:
             return read[expand_ranges(places, np.full(len(places), length))]
-        # As one item each, the rows of a sample take a single copy.
+        # View the rows of each sequence as one flat item, so that NumPy copies a sequence in one piece.
         values = np.ascontiguousarray(read.values)
         shape, strides = (len(values) - length + 1, length * values[0].size), (values.strides[0], values.itemsize)
         return Dense(as_strided(values, shape, strides)[places].reshape(-1, *values.shape[1:]))

@@ -1,4 +1,4 @@
-"""Which rows of a store follow one another, as a sequence needs them to."""
+"""Finds out which rows continue the series of the row before. Sequences and offsets in rows both rely on it."""
 
 from __future__ import annotations
 
@@ -16,14 +16,15 @@ from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 
 _SLAB_ROWS = 1 << 20
-#: Series alternate if fewer than this share of the rows follow one of their own. It never changes.
+#: If fewer than this share of the rows have the same `series` value as the row before, the series are taken to be
+#: interleaved. This decides which samples exist, so it must never change.
 _MOST_REPEATS = 0.1
-#: A series has missed a turn where its next row is this many times as far away as usual.
+#: An interleaved series is taken to have lost a row if its next row is this many times as far away as usual.
 _MISSED_TURN = 1.5
 
 
 def series_fields(series: Any) -> tuple[str, ...] | None:
-    """The option ``series``, checked. None leaves the fields to the manifest and to ingest."""
+    """Check the option ``series``, and return its field names. None means that ``default_series`` chooses them."""
     if series is None:
         return None
     names = () if series is False else tuple(series) if isinstance(series, list | tuple) else (series,)
@@ -33,9 +34,9 @@ def series_fields(series: Any) -> tuple[str, ...] | None:
 
 
 def find_series_order(store: Store, allowed: Array, series: Sequence[str]) -> tuple[SeriesOrder, Array]:
-    """The order in which sequences run through the rows, and whether each place in it follows the one before.
+    """The order in which sequences run through the rows, and whether each place in it continues the one before.
 
-    ``allowed`` is a mask over the first rows of the store. A place follows only if both rows are allowed.
+    ``allowed`` is a mask over the first rows of the store. A place continues another only if both rows are allowed.
     """
     goes_on = _follows_in_its_source(store, allowed)
     fields = [scalar_field(store, name) for name in series]
@@ -54,16 +55,16 @@ def find_series_order(store: Store, allowed: Array, series: Sequence[str]) -> tu
 
 
 def _by_series(codes: Array, erased: Array) -> tuple[SeriesOrder, Array]:
-    """For series that take turns: their lineup, and whether each place has the next row of the series before it."""
+    """For interleaved series: their order, and whether each place continues the series of the place before."""
     erased = erased[erased < len(codes)]
-    if len(erased):  # their blank values could be those of a real series
+    if len(erased):  # erased rows have blank values, which could equal those of a real series
         codes = codes.astype(np.int64) + 1
         codes[erased] = 0
     series_order = InterleavedSeriesOrder(codes)
     follows = np.ones(len(codes), bool)
     follows[1:] = np.diff(series_order.arranged(codes)) == 0
     if len(erased):
-        # Nothing says whose an erased row was, except that its series misses a turn there.
+        # Nothing records which series an erased row belonged to. The only sign is that a series skips a row there.
         rows = series_order.arranged(np.arange(len(codes)))
         distances = np.diff(rows)
         within_series = distances[follows[1:] & (series_order.arranged(codes)[1:] > 0)]
@@ -74,7 +75,7 @@ def _by_series(codes: Array, erased: Array) -> tuple[SeriesOrder, Array]:
 
 
 def _alternates(store: Store, series: Field) -> bool:
-    """By the rows before any append, so that the answer never changes."""
+    """Whether the series are interleaved. Only rows from before any append count, so that the answer never changes."""
     values = store.slice(series, 0, min(store.catalogue.history[0].rows, _SLAB_ROWS)).to_dense()
     is_there = np.ones(len(values), bool)
     is_there[store.erased[store.erased < len(values)]] = False
@@ -83,7 +84,10 @@ def _alternates(store: Store, series: Field) -> bool:
 
 
 def _follows_in_its_source(store: Store, allowed: Array) -> Array:
-    """A store that was rewritten from another has gaps where rows went to other splits."""
+    """For each row, whether it is the next row of the same source file or the first row of another.
+
+    A store that was rewritten from another store has gaps where rows went to other splits.
+    """
     goes_on = np.ones(len(allowed), bool)
     for rows, (files, numbers) in _with_the_row_before(store, store.pick(PROVENANCE), allowed):
         if looks_shuffled(files, numbers):
@@ -96,7 +100,7 @@ def _follows_in_its_source(store: Store, allowed: Array) -> Array:
 
 
 def _with_the_row_before(store: Store, fields: list[Field], allowed: Array) -> Iterator[tuple[slice, list[Array]]]:
-    """Slabs of rows, and the fields' values from one row earlier on."""
+    """Yield slices of rows with the fields' values. The values begin one row earlier, so that rows can be compared."""
     for start, stop in spans(1, len(allowed), _SLAB_ROWS):
         if allowed[start:stop].any():
             yield slice(start, stop), [store.slice(field, start - 1, stop).to_dense() for field in fields]

@@ -1,4 +1,4 @@
-"""Where a store's fields of times end a sequence."""
+"""Finds the gaps in a store's times, at which sequences and offsets in rows must stop."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NOT_KNOWN = (
 
 
 class _TimeSteps(NamedTuple):
-    """What one field says of the steps between a split's consecutive rows."""
+    """What one field of times says about the steps between the consecutive rows of a split."""
 
     times: StoredTimes
     #: For each place in the series order: whether its time is one step after the time of the place before.
@@ -46,13 +46,14 @@ class _TimeSteps(NamedTuple):
 
 
 def crosses_gaps(gaps: Any) -> bool:
+    """Check the option ``gaps``."""
     if not isinstance(gaps, bool | np.bool_):
         raise UsageError(f"gaps must be True or False, not {gaps!r}.")
     return bool(gaps)
 
 
 def time_fields(store: Store, named: Any = None) -> list[Field]:
-    """Those with one time for each row, or the one of them that the option ``time`` has named."""
+    """The fields that have one time for each row, or only the field that the option ``time`` names."""
     scalars = (field for field in store.fields.values() if not field.shape)
     fields = {field.name: field for field in scalars if field.kind == "time" or calendar_of(store, field)}
     if named is None:
@@ -64,14 +65,15 @@ def time_fields(store: Store, named: Any = None) -> list[Field]:
 
 
 def holds_dates(field: Field) -> bool:
-    """Of one of the ``time_fields``, which otherwise holds durations."""
+    """Whether one of the ``time_fields`` holds dates. Otherwise it holds durations."""
     return field.dtype.kind != "m"
 
 
 def follows_in_time(store: Store, times: list[Field], series_order: SeriesOrder, follows: Array) -> Array | None:
-    """Of the places that ``follows`` marks, those that are one step later. None if no field of times moves.
+    """Narrow the mask ``follows`` to the places that are one regular time step after the place before.
 
-    Only the marked places and those before them are looked at, so other splits have no say.
+    Returns None if no field of times moves on. Only the marked places and their predecessors are looked at, so the rows
+    of other splits cannot affect the result.
     """
     clocks = [StoredTimes.of_field(store, field) for field in times]
     if not any(map(holds_dates, times)) and (recorded := recorded_times(store)):
@@ -123,6 +125,7 @@ def _steps_of(clock: StoredTimes, series_order: SeriesOrder, follows: Array) -> 
 
 
 def _irregular(steps: _TimeSteps) -> str:
+    """The error message for times that do not move on by a regular step."""
     name = steps.times.name
     if steps.repeats > steps.forward / 2:
         return (
