@@ -11,8 +11,9 @@ from tests.support import PROJECT
 from tests.support.trees import save_tree
 
 PAGE = (PROJECT / "docs/guides/recipes.md").read_text()
+USUAL_COMMAND = re.findall(r"```sh\n(.*?)\n```", PAGE)[0]
 RECIPES = re.findall(
-    r"^## (.*?)\n\n```text\n(.*?)```\n\n```sh\n(.*?)\n```\n\nGives ([\d,]+) rows of (.*?)\.\s", PAGE, re.M | re.S
+    r"^## (.*?)\n\n```text\n(.*?)```\n\n(?:```sh\n(.*?)\n```\n\n)?Gives ([\d,]+) rows of (.*?)\.\s", PAGE, re.M | re.S
 )
 
 
@@ -34,7 +35,7 @@ def test_it_gives_what_the_page_says(tmp_path, ingest, sketch, command, rows, fi
         (tmp_path / path).parent.mkdir(exist_ok=True)
         pd.DataFrame(files.pop(path)).to_csv(tmp_path / path, index=False)
     save_tree(tmp_path, files)
-    assert ingest(command)[0] == 0, ingest.said
+    assert ingest(command or USUAL_COMMAND)[0] == 0, ingest.said
     repo = zl.open("data.zarr")
     expected = {name: parse_shape(shape) for name, shape in re.findall(r"`(\w+)`(?: \((.*?)\))?", fields)}
     assert {name: field.shape for name, field in repo.fields.items() if not name.startswith("source_")} == expected
