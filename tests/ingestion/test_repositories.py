@@ -81,6 +81,16 @@ def test_what_a_join_does_to_groups_and_folds_is_said(tmp_path, capsys):
     assert "The rules of cv-fold0, cv-fold1 place the new rows afresh" in capsys.readouterr().err
 
 
+def test_folds_do_not_train_on_rows_that_an_appended_repository_keeps_out(tmp_path):
+    first, second = (zl.write({"x": np.arange(100.0) + start}, tmp_path / str(start)) for start in (0, 100))
+    first.split({"train": 0.8, "test": 0.2})
+    first.split(folds=2)
+    second.split({"train": 0.8, "test": 0.2}, seed=1).exclude(rows=slice(0, 20))
+    joined = zl.ingest(second.path, first.path, append=True)
+    in_folds = np.concatenate([joined.manifest(f"default-fold{fold}").rows("train") for fold in range(2)])
+    assert np.isin(in_folds, joined.manifest().rows("train")).all() and in_folds.max() >= 120
+
+
 def test_inspect_and_a_rewrite_in_place(repo):
     found = zl.inspect(repo.path)
     assert (found["rows"], found["formats"], found["problem"]) == (1200, {"repository": 1}, None)

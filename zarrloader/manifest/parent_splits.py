@@ -22,21 +22,29 @@ def parents_first(name: str) -> tuple[bool, int]:
 
 
 def rules_that_follow_parent(store: Store, latest: Document, draft: Draft) -> tuple[Rule, ...]:
-    """Moves for the appended rows that the parent holds out, and that ``draft`` would put elsewhere."""
+    """Moves for the appended rows that the parent holds out or excludes, and that ``draft`` would put elsewhere."""
     old_rows = latest.data.rows
     if latest.name == DEFAULT or old_rows == store.rows or not any(rule.divided_splits for rule in latest.rules):
         return ()
     versions = Versions.of(store)
     stem = re.sub(r"-fold\d+$", "", latest.name)
     parent = (stem != latest.name and versions.latest(stem)) or versions.resolve(DEFAULT)
-    shared = [split for split in latest.splits if split in parent.splits and is_held_out(split)]
-    if not shared or parent.data.rows != store.rows:
+    if parent.data.rows != store.rows:
+        return ()
+    members = {split: versions.members(parent, split) for split in parent.splits}
+    # None stands for the excluded rows. An appended repository can bring some.
+    kept_out: dict[str | None, RowSet] = {
+        split: members[split] for split in latest.splits if split in members and is_held_out(split)
+    }
+    excluded = RowSet.from_ranges([(0, store.rows)]).without(RowSet.union(members.values()))
+    if excluded.from_row(old_rows).count:
+        kept_out[None] = excluded
+    if not kept_out:
         return ()
 
     _, splits = compute_splits(store, versions, draft, store.rows)
     moves = []
-    for split in shared:
-        held_out = versions.members(parent, split)
+    for split, held_out in kept_out.items():
         strays = held_out.intersection(RowSet.union(rows for name, rows in splits.items() if name != split))
         # With an old row among them, this split was never the parent's.
         if strays.count and strays.from_row(old_rows).count == strays.count:
