@@ -115,16 +115,22 @@ def test_unclear_lists_are_refused(raw, refused):
     refused(raw, "repeated", labels=table(raw, "s1.jpg a\ns1.png b\ns2.jpg b\ns3.jpg c\n"))
 
 
-@pytest.mark.parametrize(("encoding", "words"), [("gbk", ["正常", "故障", "猫"]), ("cp1251", ["кот", "пёс", "як"])])
+@pytest.mark.parametrize(
+    ("encoding", "words"), [("gbk", ["正常", "故障", "猫"]), ("cp1251", ["кошка", "собака", "як"])]
+)
 def test_encodings(raw, load, refused, capsys, encoding, words):
     labels = column(raw, words, encoding)
-    load(raw, labels=labels)
-    said = capsys.readouterr().err
-    assert "assumed to be Windows-1252" in said and "--encoding" in said
+    refused(raw, "Name its encoding", labels=labels)
     assert load(raw, labels=labels, encoding=encoding)["kind"].tolist() == words
     assert "assumed" not in capsys.readouterr().err and load.repo.verify(sources=True) == []
     refused(raw, "is not utf-8 text", labels=labels, encoding="utf-8")
     refused(raw, "--encoding zip is not known", labels=labels, encoding="zip")
+
+
+def test_western_text_needs_no_encoding(raw, load, capsys):
+    words = ["þýðing", "Größe", "jäätelö"]
+    assert load(raw, labels=column(raw, words, "cp1252"))["kind"].tolist() == words
+    assert "assumed to be Windows-1252" in capsys.readouterr().err
 
 
 def test_odd_utf8_is_never_taken_for_something_else(raw, load, refused, capsys):

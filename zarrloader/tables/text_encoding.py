@@ -8,6 +8,9 @@ import re
 ADVICE = "such as --encoding gbk, cp1251, shift_jis or utf-16-le"
 #: The first of these that fits is taken; UTF-16 and UTF-32 fit only after their byte order mark.
 _ASSUMED_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ASCII = bytes(range(128))
+#: Western words have their accented letters among plain ones. Russian, Greek or Chinese words have no plain ones.
+_WORD_OF_ANOTHER_ALPHABET = re.compile(rb"[\xa1-\xff]{4,}")
 _WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f][^\s,;|]{0,20}")
 
 
@@ -17,7 +20,15 @@ def encoding_of(data: bytes, told: str | None) -> str:
 
     # On a few short labels its statistics take French for Big5, and even UTF-8 for Windows-1252. They get one byte.
     best = from_bytes(data, steps=1, chunk_size=1, cp_isolation=_ASSUMED_ENCODINGS, preemptive_behaviour=False).best()
+    if best and best.encoding == "cp1252" and _has_another_alphabet(data):
+        best = None
     return best.encoding if best and (best.bom or not told) else told or "utf-8"
+
+
+def _has_another_alphabet(data: bytes) -> bool:
+    """Nearly any bytes can be decoded as Windows-1252, so that alone does not show that they are."""
+    in_such_words = sum(len(word[0]) for word in _WORD_OF_ANOTHER_ALPHABET.finditer(data))
+    return 2 * in_such_words > len(data.translate(None, _ASCII))
 
 
 def is_utf8(encoding: str) -> bool:
