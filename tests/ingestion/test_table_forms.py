@@ -116,7 +116,7 @@ def test_unclear_lists_are_refused(raw, refused):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "words"), [("gbk", ["正常", "故障", "猫"]), ("cp1251", ["кошка", "собака", "як"])]
+    ("encoding", "words"), [("gbk", ["正常", "故障", "猫"]), ("cp1251", ["кошка", "лошадь", "як"])]
 )
 def test_encodings(raw, load, refused, capsys, encoding, words):
     labels = column(raw, words, encoding)
