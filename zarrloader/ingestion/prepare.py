@@ -43,7 +43,7 @@ from zarrloader.writing.stream import SAMPLING_MEMORY
 class PreparedIngest:
     """Everything that ``writing`` needs to store the sources' rows."""
 
-    #: Without the sources that turned out to be damaged on the way.
+    #: The sources, without those that were found to be damaged while planning.
     inventory: Inventory
     plan: Plan
     stream: PlannedRows

@@ -1,4 +1,8 @@
-"""A bounded look into the files that are passed over."""
+"""Takes a quick look into a file that is passed over: some of its text, and how many rows it has.
+
+``rules`` judges the file by that. The amount that is read is limited, so the audit stays fast however large the files
+are.
+"""
 
 from __future__ import annotations
 
@@ -24,37 +28,39 @@ from zarrloader.sources.whole_files import MEDIA_ENDINGS, ending_of
 from zarrloader.tables.formats import COLUMNAR_ENDINGS
 from zarrloader.tables.small import read_small_table
 
-#: Lines are counted in so many bytes of a file, and in all files. Past that their number is estimated.
+#: The most bytes that are read of one file, and of all files together. A longer file's lines are estimated.
 MOST_BYTES_OF_A_FILE, MOST_BYTES = 32 << 20, 256 << 20
-#: Names are looked for in so many bytes, half at each end of what was read.
+#: The most bytes of a file that are searched for the samples' names, half from each end of what was read.
 MOST_BYTES_SEARCHED = 2 << 20
 _FIRST_BYTES = 64 << 10
 _TABLES_OF_CELLS = (*COLUMNAR_ENDINGS, ".xlsx", ".xls", ".ods")
-#: Their lines are no rows.
+#: Formats whose lines are not rows.
 _MARKUP = (".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 _DECATHLON_PATH = re.compile(rf"(?:\./)?(?:images|labels)({'|'.join(SHORT_SPLITS)})/[^/]+")
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64,128}) [ *]\S*\.|(MD5|SHA[0-9]+) \(")
 
 
 class FilePreview(NamedTuple):
-    """What a file shows. All is empty for one that cannot be read."""
+    """What was seen in a file. All of it is empty for a file that cannot be read."""
 
     text: str = ""
-    #: The numbers of rows that it may be said to have.
+    #: Every number that could be the file's count of rows, such as its lines with and without a header.
     rows: frozenset[int] = frozenset()
     is_estimate: bool = False
+    #: Whether the content shows that the file does not matter, as for a list of checksums.
     is_litter: bool = False
 
     @property
     def lines(self) -> list[str]:
-        """The first ones that are not blank."""
+        """The first lines of the text, without blank ones."""
         return [line for line in self.text[:_FIRST_BYTES].splitlines() if line.strip()]
 
 
 def preview_of(file: Source, most: int) -> FilePreview:
-    """Read at most so many bytes, besides a header."""
+    """Look into a file, reading at most ``most`` bytes besides its header."""
     ending, is_packed = ending_of(file.url), bool(file.layers) or without_compression(file.url) != file.url
-    if ending in MEDIA_ENDINGS or (is_packed and file.size > most):  # a packed file is checked whole when it is opened
+    # Opening a compressed file checks all of it, so a large one is not opened.
+    if ending in MEDIA_ENDINGS or (is_packed and file.size > most):
         return FilePreview()
     head = b"\0" if file.is_store else head_of(file, _FIRST_BYTES)
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
@@ -93,7 +99,7 @@ def _preview_of_binary(file: Source, is_a_small_table: bool) -> FilePreview:
 
 
 def _repeats_folders(text: str) -> bool:
-    """Whether it lists each split's files as the folders of a Decathlon have them, and says nothing else of them."""
+    """Whether a JSON file is a Decathlon's dataset.json, which only repeats what the folders say about the splits."""
 
     def lies_in(split: str, entry: object) -> bool:
         paths = entry.values() if isinstance(entry, dict) else [entry]
@@ -109,7 +115,9 @@ def _repeats_folders(text: str) -> bool:
 
 
 def _lengths_in_json(text: str) -> frozenset[int]:
-    """Of the lists at the top, and of an object whose keys are numbers."""
+    """Return the lengths that could count rows: those of the top-level lists, or of an object whose
+    keys are numbers.
+    """
     with suppress(ValueError, RecursionError):
         found = json.loads(text)
         if isinstance(found, dict) and not all(map(str.isdigit, found)):
@@ -120,7 +128,10 @@ def _lengths_in_json(text: str) -> frozenset[int]:
 
 
 def members_of(archive: Source) -> list[Source]:
-    """But for litter. Of a large compressed tar, only the names and sizes of the first ones."""
+    """Return an archive's members, without litter.
+
+    For a large compressed tar, list the first few, which cannot be read.
+    """
     if archive.inside or archive.refusal:
         return []
     if archive.size <= MOST_BYTES_OF_A_FILE or archive.key.lower().endswith((".zip", ".tar")):

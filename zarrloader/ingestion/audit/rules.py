@@ -1,4 +1,8 @@
-"""Why a file that is passed over could be samples, labels or splits. No rule here knows a layout."""
+"""Decides whether a file that an ingest passes over could hold samples, labels or splits.
+
+A file is a "suspect" if it has the samples' format, shares their stems, mentions their names, has as many rows as they
+do, or outweighs them. The rules know nothing of particular data sets. ``stopping`` calls ``suspects_among``.
+"""
 
 from __future__ import annotations
 
@@ -25,15 +29,15 @@ from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.whole_files import NOTE_ENDINGS, ending_of
 
-#: The reasons, as they stand before the files' names in a message.
+#: The reasons for suspecting a file, in the words that come before the files' names in the message.
 FORMAT, STEMS, NAMES = "in the format of the samples", "with the stems of the samples", "naming the samples"
 THE_DATA, UNREADABLE = "more like the data than what would be stored", "named like labels or splits, and not readable"
-#: In place of a reason, for a list of checksums or one of our manifests.
+#: Stands in place of a reason for a file whose content shows it to be harmless, such as checksums or a manifest.
 LITTER = ""
 
-#: So many files are opened, and so many of those whose paths differ only in numbers.
+#: The most files that are opened in all, and of any set of files whose paths differ only in numbers.
 MOST_OPENED, _MOST_OF_A_SERIES = 200, 3
-#: To mention this many of the samples is no accident.
+#: A file that mentions this many of the samples does not do so by accident.
 _MANY_NAMES = 20
 _ESTIMATE_ERROR = 0.2
 _WORD = re.compile(r"""[^\s,;|"'<>:=()\[\]{}/\\]+""")
@@ -49,12 +53,12 @@ _LABELS_OR_SPLITS = re.compile(
 
 @dataclass(frozen=True)
 class PlannedSamples:
-    """What would be stored. The rest is worked out only if a rule asks for it."""
+    """What the ingest would store, for comparison with the other files. Properties are computed only if a rule asks."""
 
     files: Sequence[Source]
-    #: What has so many rows, such as "the split train".
+    #: Numbers of rows, each with the words for what has that many, such as "the split train".
     counts: Mapping[int, str]
-    #: Gives some of the texts that identify rows.
+    #: Reads some of the texts that identify rows.
     read_identifiers: Callable[[], set[str]] = set
 
     @cached_property
@@ -75,7 +79,9 @@ class PlannedSamples:
 
     @cached_property
     def names(self) -> set[str]:
-        """What a table would call the files. Where all folders have the same few, as in sub-01/eeg.npy, the folders."""
+        """The names that a table would use for the files: their stems, or their folders if the stems repeat
+        (sub-01/eeg.npy).
+        """
         folders = {file.name.rpartition("/")[0] for file in self.files}
         by_folder = len(folders) > len(self.stems) and not self.numbers
         names = {level for folder in folders for level in folder.split("/")} if by_folder else self.stems
@@ -92,12 +98,17 @@ class PlannedSamples:
 
 
 def could_matter(file: Source) -> bool:
-    """A table such as driving_log.csv is named like litter, and still has the labels if it names the samples."""
+    """Whether a file needs auditing.
+
+    Litter does not, except for a table like driving_log.csv, which may hold labels.
+    """
     return not is_litter(file.name) or bool(_LOG_TABLE.search(file.name))
 
 
 def without_packed_copies(files: list[Source], used: Sequence[Source]) -> list[Source]:
-    """Without a.npy.gz beside a.npy, and without the members of an archive that lie unpacked among the sources."""
+    """Drop a.npy.gz if a.npy is there too, and drop the members of archives that also lie unpacked
+    among the sources.
+    """
     if not any(file.inside or without_compression(file.url) != file.url for file in files):
         return files
     loose = {file.url: file.size for file in (*used, *files) if not file.inside}
@@ -111,13 +122,13 @@ def without_packed_copies(files: list[Source], used: Sequence[Source]) -> list[S
 
 
 def suspects_among(files: Sequence[Source], samples: PlannedSamples) -> dict[Source, str]:
-    """The reason for each file that stops the run, or ``LITTER``."""
+    """Return the reason for each file that must stop the ingest, and ``LITTER`` for each that is surely harmless."""
     archives = [file for file in files if is_archive(file.url)]
     found = _Auditor(samples).reasons([file for file in files if not is_archive(file.url)])
     for archive in archives[:MOST_OPENED]:
         members = members_of(archive)
         further = without_packed_copies(members, [*samples.files, *files])
-        if len(further) < len(members):  # it is the download that the files beside it came from
+        if len(further) < len(members):  # the other files were unpacked from this archive
             further = [each for each in further if ending_of(each.inside) in samples.endings]
         for reason in filter(None, _Auditor(samples, MOST_OPENED // len(archives)).reasons(further).values()):
             found.setdefault(archive, f"with members {reason}")
@@ -125,6 +136,8 @@ def suspects_among(files: Sequence[Source], samples: PlannedSamples) -> dict[Sou
 
 
 class _Auditor:
+    """Judges files by their contents and by their names, within a budget of files opened and bytes read."""
+
     def __init__(self, samples: PlannedSamples, most_opened: int = MOST_OPENED) -> None:
         self._samples, self._files_left = samples, most_opened
         self._bytes_left = MOST_BYTES * most_opened // MOST_OPENED
@@ -158,6 +171,7 @@ class _Auditor:
 
 
 def _by_content(file: Source, preview: FilePreview, samples: PlannedSamples) -> str | None:
+    """Return the reason to suspect a file that its preview shows, if any."""
     if preview.text and (_names_files(preview, samples) or _names_rows(file, preview, samples)):
         return NAMES
     for count, what in samples.counts.items():
@@ -177,7 +191,7 @@ def _by_content(file: Source, preview: FilePreview, samples: PlannedSamples) -> 
 
 
 def _by_names(files: list[Source], samples: PlannedSamples) -> dict[Source, str]:
-    """For all the files of one ending."""
+    """Return the reasons to suspect files that their names and sizes show. All the files have one extension."""
     ending, kind = ending_of(files[0].url), kind_of(files[0], ())
     could_be_data = kind is not FileKind.DOCUMENT and bool(kind is not FileKind.UNKNOWN or unread.by_name(files[0].url))
     if (ending in samples.endings and ending not in NOTE_ENDINGS) or (kind is FileKind.TABLE and samples.are_tables):
@@ -199,13 +213,14 @@ def _by_names(files: list[Source], samples: PlannedSamples) -> dict[Source, str]
 
 
 def _outweigh(files: list[Source], samples: PlannedSamples) -> bool:
-    """Whether only labels would be stored, or less than a series of other files holds."""
+    """Whether these files look more like the data: only labels would be stored, or they are many and larger in all."""
     if all(names_labels(file.name) for file in samples.files):
         return True
     return len(files) > FEW_PICTURES and sum(file.size for file in files) > sum(each.size for each in samples.files)
 
 
 def _names_files(preview: FilePreview, samples: PlannedSamples) -> bool:
+    """Whether a text mentions enough of the source files to be a table or a list of them."""
     names, lines = samples.names, preview.lines
     if len(samples.files) < 2:
         return False
@@ -222,7 +237,11 @@ def _names_files(preview: FilePreview, samples: PlannedSamples) -> bool:
 
 
 def _first_cells_are_names(lines: list[str], names: set[str], samples: PlannedSamples) -> bool:
-    """Where files are called 1.jpg, any table has their names among its numbers, and a list of classes counts up."""
+    """Whether the first column lists the files, when those have plain numbers for names, such as 1.jpg.
+
+    Any table has such numbers somewhere, so mere mentions prove nothing. A list of classes that counts up does not
+    count.
+    """
     cells = [_stem(word[0]) for line in lines if (word := _WORD.search(line))]
     if len(cells) > _MANY_NAMES and cells[-1].isdigit():  # 7 may also stand for img_007.jpg
         names = names | {str(numbers[-1]) for numbers in samples.numbers}
@@ -234,6 +253,7 @@ def _first_cells_are_names(lines: list[str], names: set[str], samples: PlannedSa
 
 
 def _names_rows(file: Source, preview: FilePreview, samples: PlannedSamples) -> bool:
+    """Whether a text lists rows: by their numbers if it is named like a split, or else by their identifiers."""
     if _SPLIT_FILE.search(file.url):
         cells = [word for word in _WORD.findall(preview.text) if not word.isalpha()]
         if len(set(cells)) == len(cells) > 1 and all(map(str.isdigit, cells)) and preview.rows:
@@ -243,7 +263,7 @@ def _names_rows(file: Source, preview: FilePreview, samples: PlannedSamples) -> 
 
 
 def _mentioned(text: str, names: set[str]) -> set[str]:
-    """A name with its extension is never a plain number, so it is given with that."""
+    """Return the ``names`` that occur in a text. One that has an extension there keeps it, so it is no plain number."""
     words = {*_WORD.findall(text), *(cell.strip() for cell in _CELL.findall(text) if " " in cell)}
     with_ending = (word for word in words if _stem(word) in names and not word.rpartition(".")[2].isdigit())
     return {*(words & names), *with_ending}
@@ -262,7 +282,10 @@ def _numbers(stem: str) -> tuple[int, ...]:
 
 
 def _beginnings(stem: str) -> Iterator[str]:
-    """The stem, and a7 of a7_mask and a7.jpg. A plain word, such as train in train_config, could begin any name."""
+    """Yield a stem, and its beginnings that could be a sample's stem, such as a7 of a7_mask or of a7.jpg.
+
+    A plain word, such as train in train_config, is not yielded, since it could begin any name.
+    """
     yield stem
     for mark in re.finditer("[-_.]", stem):
         if mark[0] == "." or _NUMBER.search(stem[: mark.start()]):

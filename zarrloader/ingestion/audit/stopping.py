@@ -1,4 +1,8 @@
-"""Stop an ingest that would pass over samples, labels or splits, with commands that have been tried."""
+"""Runs the audit of a planned ingest, and stops it if files that are passed over could be samples, labels or splits.
+
+The error offers commands that take those files or ignore them. The commands are planned and audited before they are
+printed, so that they work. ``job`` and ``inspection`` call ``audited_addition``.
+"""
 
 from __future__ import annotations
 
@@ -47,8 +51,9 @@ from zarrloader.store.transaction import Mode
 from zarrloader.tables.grouping import is_a_submission
 from zarrloader.text import listing, plural, printable
 
-#: Each command that is tried costs a plan. With more files than this, only the best is.
+#: Trying a command costs a whole plan. With more source files than this, only the best command is offered.
 _MOST_FILES_TRIED = 20_000
+#: With up to this many source files, tables that are passed over are tried as labels even if no rule suspects them.
 _ALWAYS_JOINED = 2000
 _MOST_WAYS, _MOST_NAMED = 4, 3
 _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
@@ -58,13 +63,17 @@ _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
 class _AuditResult:
     planning: AdditionPlanner
     prepared: PreparedIngest | None
+    #: The files that give rows, or values for rows.
     used: list[Source]
-    #: The reason for each file that stops the run, and the other files that are not litter.
+    #: The files that stop the ingest, each with its reason.
     suspects: dict[Source, str]
+    #: The other files that are passed over, apart from litter. A notice names them.
     harmless: list[Source]
+    #: The values of ``--labels`` that would use some of the suspects.
     label_suggestions: list[LabelSuggestion]
 
     def without(self, request: IngestRequest, files: list[Source], kept: list[Source]) -> IngestRequest:
+        """Return the request with ``--ignore`` globs that match ``files``, and none of those that are ``kept``."""
         globs = globs_for(files, [*(file.url for file in kept), *request.recipe.labels])
         return request.with_recipe(ignore=tuple(dict.fromkeys([*request.recipe.ignore, *globs])))
 
@@ -73,14 +82,15 @@ class _AuditResult:
 
 
 def audited_addition(planning: AdditionPlanner, asked: IngestRequest) -> tuple[Addition | None, list[str]]:
-    """What the ingest adds, and the notices about the files that it passes over."""
+    """Plan and audit the ingest. Return the rows that it adds, and the notices about the files that it passes over."""
     try:
         addition = planning.addition()
     except Undecided as error:
         if len(planning.given.sources) > _MOST_FILES_TRIED:
             raise
         findings = _examine(planning, None, asked, trusts_fields=True)
-        if THE_DATA in findings.suspects.values():  # the guess was about side files, so none of its readings will do
+        # The real data was passed over and the guess saw only side files, so its suggestions are of no use.
+        if THE_DATA in findings.suspects.values():
             raise Undecided(_problem(findings, asked), _suggestions(findings, asked)) from None
         raise Undecided(error.heading, _completed(error.suggestions, planning)) from None
     notices = audit(planning, addition, asked)
@@ -88,11 +98,11 @@ def audited_addition(planning: AdditionPlanner, asked: IngestRequest) -> tuple[A
 
 
 def _completed(suggestions: list[Suggestion], planning: AdditionPlanner) -> list[Suggestion]:
-    """The readings that a guess offers pass over files too, and must neither stop at those nor lose their labels."""
+    """Add ``--labels`` and ``--ignore`` to the guess's suggestions, so that the audit will not stop them in turn."""
     has_strays, completed, errors = any(map(could_matter, planning.given.passed_over)), [], []
     for suggestion in suggestions:
         try:
-            # The guess has planned the readings whose fields it names.
+            # The guess has already planned the suggestions that name their fields.
             is_tried = not has_strays and bool(suggestion.request.recipe.fields)
             request = suggestion.request if is_tried else _tried(suggestion.request, planning, takes_labels=True)[0]
             ignored = [glob for glob in request.recipe.ignore if glob not in suggestion.request.recipe.ignore]
@@ -108,7 +118,10 @@ def _completed(suggestions: list[Suggestion], planning: AdditionPlanner) -> list
 
 
 def audit(planning: AdditionPlanner, addition: Addition | None, asked: IngestRequest) -> list[str]:
-    """Raise ``SourceError`` for files that must not be passed over. Return the notices about the others."""
+    """Raise ``Undecided`` if there are files that must not be passed over.
+
+    Otherwise return a notice about the others.
+    """
     findings = _examine(planning, addition, asked, trusts_fields=True)
     if findings.suspects:
         raise Undecided(_problem(findings, asked), _suggestions(findings, asked))
@@ -119,11 +132,13 @@ def audit(planning: AdditionPlanner, addition: Addition | None, asked: IngestReq
 def _examine(
     planning: AdditionPlanner, addition: Addition | None, asked: IngestRequest, trusts_fields: bool
 ) -> _AuditResult:
-    """With ``trusts_fields``, the user has chosen the fields, and so the files that they do not name are left out."""
+    """Audit one plan. With ``trusts_fields``, fields that the user named are a deliberate choice of
+    what to leave out.
+    """
     prepared = addition.prepared if addition else None
     used, others = _used_and_passed_over(planning, prepared)
     chosen = _chosen_fields(planning, asked) if trusts_fields else {}
-    # Variables that lie in files of their own choose files, as patterns do.
+    # Naming variables that lie in separate files chooses those files, just as a pattern does.
     are_apart = bool(chosen and prepared and prepared.plan.recipe.shared_files is not None)
     if not others or file_patterns(chosen) or are_apart:
         return _AuditResult(planning, prepared, used, {}, others, [])
@@ -132,9 +147,9 @@ def _examine(
     suspects = suspects_among(others, PlannedSamples(used, _counts(planning, addition), identifiers))
     others = [file for file in others if suspects.get(file) != LITTER]
     suspects = {file: reason for file, reason in suspects.items() if reason != LITTER}
-    if chosen:  # further fields are not wanted, but further samples, labels and splits may be
+    if chosen:  # the user wants no further fields, but may want further samples, labels and splits
         suspects = {file: reason for file, reason in suspects.items() if reason.endswith((FORMAT, NAMES))}
-    # A join finds keys that the rules miss. With many files it costs too much to try for a table that names none.
+    # Joining a table finds keys that the rules miss. With many files that is slow, so it then needs some reason.
     may_be_labels = suspects or len(used) <= _ALWAYS_JOINED or any(file.size > MOST_BYTES_SEARCHED for file in others)
     ways = _label_suggestions(others, planning, prepared, asked) if may_be_labels else []
     tables = {url for way in ways for url in way.used}
@@ -145,7 +160,7 @@ def _examine(
 def _used_and_passed_over(
     planning: AdditionPlanner, prepared: PreparedIngest | None
 ) -> tuple[list[Source], list[Source]]:
-    """The files that give rows or their values, and those of the rest that are not taken and could matter."""
+    """Return the files that give rows or values, and those of the other files that need auditing."""
     used, others = list(planning.given.sources), list(planning.given.passed_over)
     if static := {file.source.url for file in planning.inventory.static_files} | planning.inventory.stored_static_files:
         taken = {*planning.inventory.stored_static_files, *prepared.plan.static_files} if prepared else static
@@ -162,7 +177,7 @@ def _used_and_passed_over(
 def _label_suggestions(
     files: list[Source], planning: AdditionPlanner, new: PreparedIngest | None, asked: IngestRequest
 ) -> list[LabelSuggestion]:
-    """The ways in which these files could label the samples of a first ingest."""
+    """Return the ways in which these files could label the samples. An append gets none."""
     if planning.base is not None or not new or not new.interpretation:
         return []
     submissions = [each for each in planning.given.passed_over if is_a_submission(each.name)]  # they list test files
@@ -170,7 +185,7 @@ def _label_suggestions(
 
 
 def _chosen_fields(planning: AdditionPlanner, asked: IngestRequest) -> dict[str, str]:
-    """Those of this call, or of the first ingest. Fields that were only guessed choose nothing."""
+    """Return the fields that the user named, in this call or in the first ingest. Guessed fields do not count."""
     if asked.recipe.fields or planning.narrowed is None:
         return dict(asked.recipe.fields)
     options = planning.narrowed.stored.record.options
@@ -179,6 +194,7 @@ def _chosen_fields(planning: AdditionPlanner, asked: IngestRequest) -> dict[str,
 
 
 def _counts(planning: AdditionPlanner, addition: Addition | None) -> dict[int, str]:
+    """Return the numbers of rows that a file of labels could have, each with the words for it in a message."""
     stored, new = planning.base.rows if planning.base else 0, addition.stream.rows if addition else 0
     splits = _rows_by_split(addition.prepared) if addition and not stored else {}
     counts = {rows: f"the split {printable(split)}" for split, rows in splits.items() if split}
@@ -193,7 +209,7 @@ def _rows_by_split(prepared: PreparedIngest | None) -> Counter[str | None]:
 
 
 def _identifiers(prepared: PreparedIngest) -> set[str]:
-    """From a few places, the short texts of the fields in which none repeats."""
+    """Sample some rows, and return the short texts of each field whose values do not repeat there."""
     texts = {
         each.name for each in prepared.plan.fields if each.origin is FieldOrigin.VARIABLE and each.spec.dtype == TEXT
     }
@@ -208,6 +224,7 @@ def _identifiers(prepared: PreparedIngest) -> set[str]:
 
 
 def _problem(findings: _AuditResult, asked: IngestRequest) -> str:
+    """Write the error message, up to the commands."""
     by_reason = defaultdict(list)
     for file, reason in findings.suspects.items():
         by_reason[reason].append(file)
@@ -227,7 +244,10 @@ def _problem(findings: _AuditResult, asked: IngestRequest) -> str:
 
 
 def _suggestions(findings: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
-    """The most useful first. Each keeps the fields and splits, unless it says that it takes other files instead."""
+    """Return the commands to offer, the most useful first, and last the one that ignores the suspects.
+
+    A command that adds files must keep all the fields and splits that the ingest has now.
+    """
     is_small, ways = len(findings.used) <= _MOST_FILES_TRIED, dict[str, Suggestion]()
     is_repeat = findings.planning.base is not None and asked.mode is not Mode.APPEND
     fields, splits = _fields_and_splits(findings.prepared)
@@ -255,7 +275,7 @@ def _fields_and_splits(prepared: PreparedIngest | None) -> tuple[int, int]:
 
 
 def _candidates(findings: _AuditResult, asked: IngestRequest) -> Iterator[tuple[Suggestion, bool]]:
-    """Each with whether it should keep all that would be stored now."""
+    """Yield commands to try, each with whether it must keep all the fields and splits that the ingest has now."""
     for way in findings.label_suggestions:
         yield Suggestion(way.description, asked.with_recipe(labels=way.labels)), False
     by_ending, tables = defaultdict(list), {url for way in findings.label_suggestions for url in way.used}
@@ -273,7 +293,7 @@ def _candidates(findings: _AuditResult, asked: IngestRequest) -> Iterator[tuple[
 
 
 def _locations(files: list[Source]) -> list[str]:
-    """As sources, with a glob for the many files of one folder."""
+    """Return these files as sources for a command, with one glob for a folder that has many of them."""
     folders = Counter(posixpath.dirname(file.url) for file in files)
     found = []
     for file in files:
@@ -283,7 +303,7 @@ def _locations(files: list[Source]) -> list[str]:
 
 
 def _suggestions_with(files: list[Source], findings: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
-    """The ways to guess the layout anew, with these files among the data."""
+    """Guess again with these files among the sources, and return the commands that would read them."""
     planning, urls = findings.planning, {file.url for file in files}
     if planning.base is None and len(findings.used) <= _MOST_FILES_TRIED:
         with suppress(ZarrloaderError):
@@ -300,7 +320,7 @@ def _names(files: Iterable[Source]) -> str:
 
 
 def _tried(request: IngestRequest, first: AdditionPlanner, takes_labels: bool) -> tuple[IngestRequest, _AuditResult]:
-    """The request with what it needs to pass the audit. Each round takes tables or ignores more files."""
+    """Plan and audit a request, adding ``--labels`` or ``--ignore`` until it passes. Return it with the last result."""
     while True:
         planning = AdditionPlanner(list_sources(request), request, first.base, first.executors)
         findings = _examine(planning, planning.addition(), request, trusts_fields=False)

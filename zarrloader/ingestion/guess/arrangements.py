@@ -1,4 +1,9 @@
-"""Put the rules' answers together as patterns: which files pair, which variables repeat, and what paths mean."""
+"""Combines the answers of the rules into proposals: ``--field`` patterns and ``--path-fields`` that could be used.
+
+``guesser`` calls ``propose``. Either every file holds every field and the files are joined end to end, or the files
+fall into families, such as images and masks, that each give their own fields. Proposals that go against a rule's answer
+are returned too, further down the list, so that they can be offered as alternatives.
+"""
 
 from __future__ import annotations
 
@@ -31,11 +36,15 @@ from zarrloader.sources.nifti import IMAGE
 from zarrloader.tables.features import OTHER_NUMBERS
 from zarrloader.text import listing
 
+#: Adding this to a proposal marks it as going against one more of the rules' answers.
 _OVERRULED = Proposal(overruled=1)
 
 
 def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
-    """Ways to read the sources, the likeliest first. With named fields, only splits and classes are looked for."""
+    """Return the ways to read the sources, the likeliest first.
+
+    If the fields were named, guess only splits and classes.
+    """
     files = inventory.files
     if inventory.of_tables:
         return [pair_tables(files, recipe)]
@@ -55,8 +64,9 @@ def propose(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
 
 
 def _by_families(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
+    """Propose pairing the files, and joining them end to end, in the order that the rules of ``file_pairs`` suggest."""
     files = inventory.files
-    # Folders whose meaning was given are no fields.
+    # If --path-fields has said what the folders mean, only the files' own names can tell families apart.
     found = [families for families in find_families(files) if recipe.path_fields is None or families.level == -1][:2]
     if not found or found[0].rule.answer != PAIRED:
         why = Proposal(reasons=tuple(each.reason for each in found[:1]))
@@ -75,9 +85,10 @@ def _by_families(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
 
 
 def pair_tables(files: Sequence[SourceFile], recipe: Recipe) -> Proposal:
-    """Bare matrices of numbers such as X_train.txt and y_train.txt. Empty for other tables, whose columns are fields.
+    """Pair tables of numbers that have no header, such as X_train.txt and y_train.txt.
 
-    Only the tables' headers count, because their variables are made to fit these fields.
+    For any other tables the proposal is empty, and their columns become fields. This looks only at the tables' headers,
+    because a table's variables are made afterwards, to fit the proposed fields.
     """
     if recipe.fields or not all(map(_is_a_bare_matrix, files)):
         return Proposal()
@@ -94,7 +105,7 @@ def pair_tables(files: Sequence[SourceFile], recipe: Recipe) -> Proposal:
 
 
 def _is_a_bare_matrix(file: SourceFile) -> bool:
-    """One column may also be of text."""
+    """Whether a file is a table without a header that holds only numbers, or only one column of any type."""
     table = file.contents.table
     if table is None or table.has_header or not table.columns:
         return False
@@ -102,7 +113,7 @@ def _is_a_bare_matrix(file: SourceFile) -> bool:
 
 
 def _end_to_end(inventory: Inventory, recipe: Recipe) -> Iterator[Proposal]:
-    """The readings in which every file has every field."""
+    """Yield the proposals in which every file has every field."""
     files, by_folders = inventory.files, _class_folders(inventory, recipe)
     for repeats in find_repeats([files]):
         (inside,) = repeats.fields
@@ -122,7 +133,7 @@ def _end_to_end(inventory: Inventory, recipe: Recipe) -> Iterator[Proposal]:
 
 
 def _paired(families: FileFamilies, recipe: Recipe) -> Iterator[Proposal]:
-    """The readings in which each family of files gives its own fields."""
+    """Yield the proposals in which each family of files gives its own fields."""
     phrase = f"{listing(word or 'the others' for word in families.files)} as {PAIRED}"
     for repeats in find_repeats(list(families.files.values())):
         variables = _name_paired_fields(families, repeats)
@@ -146,7 +157,7 @@ def _with_file_names(
     repeats: RepeatedVariables,
     recipe: Recipe,
 ) -> list[Proposal]:
-    """The ``plain`` readings, and those that take classes or splits from the files' own names."""
+    """Add to the ``plain`` proposals those that take classes or splits from the files' own names."""
     taken, files = [*chain(*variables), *repeats.placeholders], next(iter(families.files.values()))
     maker, patterns = families.pattern_maker(taken, classes_in_names=True), " ".join(plain[0].fields.values())
     has_labels = recipe.labels or LABEL in taken or maker.folders or "{label}" in patterns or families.level == -1
@@ -174,7 +185,7 @@ def _with_file_names(
 
 
 def _class_folders(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
-    """Which level holds the classes, where more vary than one of splits and one of classes."""
+    """Propose which folder level holds the classes, if several levels vary and the rules have left that open."""
     tree = levels.tree_of(inventory.files, inventory.anchors)
     reasons, plain = tree.name_levels(levels.LEVELS), dict(tree.named)
     unnamed = [level for level in tree.levels if level.varies and level.number not in plain]
@@ -195,6 +206,7 @@ def _class_folders(inventory: Inventory, recipe: Recipe) -> list[Proposal]:
 
 
 def _could_be_samples(files: Sequence[SourceFile]) -> bool:
+    """Whether all files have the same shapes, and nothing in them points to a sample axis."""
     shapes = {tuple(variable.data.shape for variable in file.contents.variables) for file in files}
     variables = files[0].contents.variables
     lengths = [variable.data.shape[0] for variable in variables if variable.data.shape[:1] not in ((), (1,))]
@@ -205,7 +217,10 @@ def _could_be_samples(files: Sequence[SourceFile]) -> bool:
 def _by_split_names(
     files: Sequence[SourceFile], variables: Mapping[str, str], recipe: Recipe, placeholders: Sequence[str] = ()
 ) -> Proposal:
-    """Splits that are part of a name, as in train_1.npz and test_set/a.npz. Empty if there are none."""
+    """Propose a pattern for splits that are part of a name, as in train_1.npz.
+
+    The proposal is empty if there are none.
+    """
     in_folders = any(levels.is_split_level(level.folders) for level in levels.tree_of(files).levels)
     if recipe.path_fields is not None or SPLIT in variables or in_folders:
         return Proposal()
@@ -216,14 +231,18 @@ def _by_split_names(
     maker = PatternMaker.of({"": kept}, None, [*variables, *placeholders]) if len(splits) > 1 else None
     if maker is None or (pattern := maker.pattern([file.source.name for file in kept])) is None:
         return Proposal()
-    if len(kept) < len(files):  # beside another placeholder, {split} matches only the known names, and so not mean.npy
+    # Next to another placeholder, {split} matches only known split names, so the pattern skips mean.npy.
+    if len(kept) < len(files):
         pattern = re.sub(r"\{split\}(?!\{)", "{split}{_}", pattern)
     phrases = (f"the splits {listing(sorted(splits))} from the names",)
     return Proposal(phrases, _within(pattern, variables), reasons=maker.reasons)
 
 
 def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
-    """By default name, the variables that most files have, and any label. A lone one needs no name."""
+    """Return the variables that most files have, and any labels, as ``--field`` values by field name.
+
+    If every file has just one variable, the value is empty, because a pattern for the files then suffices.
+    """
     listed = [tuple(variable.name for variable in file.contents.variables) for file in files]
     alike, examples = Counter(listed), dict(zip(listed, files))
     found: dict[str, str] = {}
@@ -239,11 +258,15 @@ def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
 
 
 def _within(files: str, variables: Mapping[str, str], ending: str = "") -> dict[str, str]:
+    """Put the pattern ``files`` before each variable, to make whole ``--field`` values."""
     return {name: (f"{files}{FILES_END}{where}" if where else files) + ending for name, where in variables.items()}
 
 
 def _patterns(families: FileFamilies, maker: PatternMaker, variables: list[dict[str, str]]) -> dict[str, str]:
-    """The fields of each family's ``variables``. Empty if no patterns find all the files and pair them."""
+    """Return the ``--field`` values for each family's ``variables``.
+
+    Empty if no patterns match and pair all the files.
+    """
     texts = families.patterns(maker)
     patterns = [compile_pattern(text) for text in dict.fromkeys(texts) if text]
     placeholders = [set(pattern.names) for pattern in patterns]
@@ -264,14 +287,14 @@ def _patterns(families: FileFamilies, maker: PatternMaker, variables: list[dict[
 
 
 def _name_paired_fields(families: FileFamilies, repeats: RepeatedVariables) -> list[dict[str, str]]:
-    """For each family, its fields' variables. A family with one field gives it its name."""
+    """Return each family's variables by field name. If a family has only one, the field is named after the family."""
     taken, named = list(repeats.placeholders), []
     shared = os.path.commonprefix([word.split("_")[:-1] for word in families.files])
     for number, (word, files) in enumerate(families.files.items()):
         word = "_".join(word.split("_")[len(shared) :])
         inside, own = repeats.fields[number] or _shared_variables(files), {}
         if on_a_grid := any(variable.is_coordinate for variable in files[0].contents.variables):
-            quantity = families.quantities[number : number + 1]  # all else is repeated in each family
+            quantity = families.quantities[number : number + 1]  # each family repeats the other variables
             inside = {name: where for name, where in inside.items() if name not in taken or name in quantity}
         for name, where in inside.items():
             if name.lower() in map(str.lower, taken) and (len(inside) > 1 or on_a_grid):

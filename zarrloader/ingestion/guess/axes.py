@@ -1,4 +1,8 @@
-"""Which axis of a variable runs over the samples. The main field's says how many rows each group has."""
+"""Finds the sample axis of a variable, which is the axis that runs over the samples.
+
+``completion`` first settles the main field's axis, which gives the number of rows. The other variables must then have
+an axis of that length. The work is done once for each ``Cohort`` of files that have the same shapes.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,8 @@ _NEARLY = 0.8
 
 @dataclass(frozen=True, eq=False)
 class SizedCohort:
+    """A cohort whose main field has its sample axis, so that the number of rows in each of its groups is known."""
+
     cohort: Cohort
     main: FieldChoice
 
@@ -33,12 +39,15 @@ class SizedCohort:
 
 
 def is_nearly(length: int, rows: int) -> bool:
-    """Labels that are this close in number to the samples are wrong labels, not something else."""
+    """Whether a length is close to the number of rows.
+
+    Labels of such a length are faulty, and not something unrelated.
+    """
     return _NEARLY * rows <= length <= rows / _NEARLY
 
 
 def fitting_axes(selected: SelectedVariable, rows: int, preferred: Axis = None) -> list[int]:
-    """The axes along which a variable has one entry for each sample; only one, unless it is in doubt."""
+    """Return the axes along which a variable has ``rows`` entries. More than one means that the user must choose."""
     fixed = selected.variable.axis
     fitting = [axis for axis in selected.possible_axes if selected.shape[axis] == rows and fixed in (None, axis)]
     if preferred is not None and preferred in fitting:
@@ -47,7 +56,10 @@ def fitting_axes(selected: SelectedVariable, rows: int, preferred: Axis = None) 
 
 
 def axes_beside_main(selected: SelectedVariable, main: FieldChoice, rows: int) -> list[int]:
-    """The same beside the main field. Where both have dimensions, an equal length may be an accident."""
+    """Return the axes along which a variable lines up with the main field's samples.
+
+    If the file names its dimensions, the names decide, since two lengths may be equal by accident.
+    """
     variable, main_variable = selected.variable, main.example.variable
     if not variable.dimensions:
         return fitting_axes(selected, rows, main.axis)
@@ -64,7 +76,10 @@ def axes_beside_main(selected: SelectedVariable, main: FieldChoice, rows: int) -
 
 
 def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Cohort], appending: bool) -> FieldChoice:
-    """A field's variable along an axis that may count from the end, if it has such an axis."""
+    """Check that the field's variable has the given axis, which may be negative, and return that choice.
+
+    ``everywhere`` has all the cohorts, which show how many axes a MATLAB variable really has.
+    """
     selector, selected = cohort.candidates[name]
     if axis is None:
         return FieldChoice(selector, selected, None)
@@ -74,7 +89,7 @@ def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Coho
         # MATLAB drops trailing axes of length 1, so other files show how many there really are.
         axis_count = max(len(other.candidates[name].selected.shape) for other in everywhere if name in other.candidates)
     from_start = axis + axis_count if axis < 0 else axis
-    if matlab and appending:  # an append may bring only such files, with no longer one to show the axis
+    if matlab and appending:  # in an append, every new file may have lost its last axis
         axis_count += 1
 
     is_empty = bool(selected.shape) and not any(selected.shape)
@@ -89,11 +104,14 @@ def choose_axis(name: str, cohort: Cohort, axis: Axis, everywhere: Sequence[Coho
 
 
 def guess_main_axes(cohorts: list[Cohort], main: str, request: IngestRequest) -> tuple[dict[Cohort, Axis], list[str]]:
-    """One guess for all MATLAB files and one for all others, where the format itself does not say."""
+    """Return the main field's sample axis in each cohort, and notices.
+
+    If the format declares the axis, that counts. Otherwise one guess serves all MATLAB files, and one all other files.
+    """
     axes: dict[Cohort, Axis] = {}
     guesses: dict[bool, int] = {}
     notices = []
-    # The largest file decides, since a short one's lengths agree by accident more easily.
+    # The largest file decides, since the lengths in a small file are more often equal by accident.
     for cohort in sorted(cohorts, key=lambda cohort: -math.prod(cohort.candidates[main].selected.shape)):
         selected, matlab = cohort.candidates[main].selected, cohort.example.contents.matlab
         if not selected.shape:
@@ -104,7 +122,7 @@ def guess_main_axes(cohorts: list[Cohort], main: str, request: IngestRequest) ->
             axes[cohort] = guesses[matlab]
         else:
             axes[cohort] = guesses[matlab] = axis = _agreed_axis(cohort, main, request)
-            # MATLAB users often keep samples along the last axis, so there even 0 is worth saying.
+            # MATLAB users often keep samples along the last axis, so for them even axis 0 gets a notice.
             if axis != 0 or (matlab and len(selected.shape) > 2):
                 notices.append(
                     f"Samples are taken along axis {axis} of {selected.describe()}. Choose another with --sample-axis."
@@ -113,7 +131,9 @@ def guess_main_axes(cohorts: list[Cohort], main: str, request: IngestRequest) ->
 
 
 def _agreed_axis(cohort: Cohort, main: str, request: IngestRequest) -> int:
-    """0, or the only axis on which the variables agree."""
+    """Return the axis whose length the other variables share, preferring 0. Raise ``Undecided`` if
+    that is ambiguous.
+    """
     selected = cohort.candidates[main].selected
     axes = [axis for axis in selected.possible_axes if selected.shape[axis] > 1]
     if selected.variable.cell_axes and len(axes) == 1:
@@ -150,13 +170,16 @@ def _agreed_axis(cohort: Cohort, main: str, request: IngestRequest) -> int:
 def _narrowed_for_matlab(
     main: SelectedVariable, agreed: dict[int, list[SelectedVariable]]
 ) -> dict[int, list[SelectedVariable]]:
+    """Drop the less likely of several axes that fit, for MATLAB files, in which samples often run
+    along the last one.
+    """
     with_labels = {
         axis: others for axis, others in agreed.items() if any(looks_like_label(each.variable.name) for each in others)
     }
     agreed = with_labels or agreed
-    # Rows that line up in every variable are MATLAB's usual table; anything else may be either way.
+    # If all variables have equally many rows, this is MATLAB's usual table of samples along axis 0.
     lined_up = all(other.shape[0] == main.shape[0] for others in agreed.values() for other in others)
-    # Pictures beside their masks line up in height and width, and are still counted by the last axis.
+    # But stacks of pictures and masks also share their first length, and their samples run along the last axis.
     stacked = any(
         len(main.shape) > len(other.shape) > 2
         and (*other.shape[:2], other.shape[-1]) == (*main.shape[:2], main.shape[-1])

@@ -1,4 +1,8 @@
-"""The variables that could become fields, and which of them is the main one."""
+"""Lists the variables that could become fields, and picks the main one, whose sample axis counts the rows.
+
+It also sorts the groups of variables into cohorts of equal shapes, so that the later guesses are made once for each
+cohort and not for each file. ``completion`` and ``folding`` call it.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +18,15 @@ from zarrloader.ingestion.plan.selection import ByDefaultName, ByExpression, Sel
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import listing
 
-#: A variable called x is the main one unless another is this many times its size.
+#: A variable called x is the main one, unless another variable is this many times larger.
 _OUTWEIGHS_A_NAME = 8
 
 
 class FieldCandidate(NamedTuple):
+    """A variable that could become a field: how to find it in any group of a cohort, and what that
+    finds in the first.
+    """
+
     selector: Selector
     selected: SelectedVariable
 
@@ -29,26 +37,28 @@ class FieldCandidate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Groups whose variables have the same names, shapes and types. Each guess is made once for all of them."""
+    """All the groups whose variables have the same names, shapes and types. Usually a group is one file."""
 
+    #: The first of the groups.
     example: VariableGroup
+    #: How many groups there are.
     size: int
-    #: By the name that the field would have.
+    #: The variables, by the name that each one's field would have.
     candidates: Mapping[str, FieldCandidate]
 
 
 @dataclass(frozen=True)
 class FieldCandidates:
-    #: The main one comes first.
+    #: The names that the fields would have. The main field comes first.
     names: tuple[str, ...]
     cohorts: list[Cohort]
-    #: For each group in turn; None for one that holds nothing.
+    #: The cohort of each group in turn. None stands for a group that holds nothing.
     cohort_of_group: list[Cohort | None]
     notices: tuple[str, ...]
 
 
 def find_candidates(groups: Sequence[VariableGroup], asked: Mapping[str, str]) -> FieldCandidates:
-    """``asked`` are the fields that were named. Without any, every variable is a candidate."""
+    """``asked`` has the ``--field`` values by name. If it is empty, every variable is a candidate."""
     signatures: list[Hashable] = []
     alike: dict[Hashable, list[VariableGroup]] = {}
     for _, same in groupby(groups, lambda group: (id(group.contents), id(group.variables))):
@@ -83,7 +93,10 @@ def _lone_variables_differ_in_name(groups: list[VariableGroup]) -> bool:
 def _candidates_in(
     group: VariableGroup, asked: Mapping[str, str], lone: bool, spellings: dict[str, str]
 ) -> dict[str, FieldCandidate]:
-    """``spellings`` collects, from group to group, how each name was first written."""
+    """Return one group's candidates. With ``lone``, the only variable is called x whatever its name.
+
+    ``spellings`` is shared between the calls. It remembers the letter case in which each name was first seen.
+    """
     found = {name: _candidate(ByExpression(text), group) for name, text in asked.items() if group.may_have(name)}
     for key, variable in group.variables.items():
         by_default = not asked and variable.role != "hidden"
@@ -108,6 +121,7 @@ def _candidate(selector: Selector, group: VariableGroup) -> FieldCandidate:
 
 
 def _guess_main(cohorts: list[Cohort]) -> str:
+    """Choose the main field: the one that the format names, else one called x, else the largest."""
     fullest = max(cohorts, key=lambda cohort: sum(size_of(each.variable) for each in cohort.candidates.values()))
     largest = max(size_of(each.variable) for each in fullest.candidates.values())
 
@@ -129,7 +143,7 @@ def _guess_main(cohorts: list[Cohort]) -> str:
 
 
 def size_of(variable: Variable) -> int:
-    """How many numbers it holds."""
+    """Return how many numbers a variable holds. Text counts as none."""
     return 0 if variable.data.dtype.hasobject else variable.data.value_count
 
 

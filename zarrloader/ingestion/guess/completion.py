@@ -1,4 +1,9 @@
-"""Complete a recipe to a reading: which variables are fields, along which axes, with which folders and labels."""
+"""Works a recipe out in full, as an ``Interpretation``.
+
+Given the patterns and folder levels that the user or a proposal has set, it pairs the files, decides which variables
+are fields and along which axes, and joins the label tables. ``guesser`` calls it for each proposal, and once for an
+append.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,7 @@ _MOST_NOTICES = 20
 
 
 class NoRows(SourceError):
-    """Every source is empty. For an append that only means that there is nothing new."""
+    """Every source is empty. An append takes this to mean that there is nothing new."""
 
 
 def complete(
@@ -45,9 +50,10 @@ def complete(
     tentative: bool = False,
     pairing: Pairing | None = None,
 ) -> Interpretation:
-    """``base`` is the store that is appended to. ``tentative`` fields are left out where they do not fit.
+    """Interpret the inventory with the request's recipe, and guess the axes and folder levels that it leaves open.
 
-    ``pairing`` is that of the request's fields, if the caller has it already.
+    With ``tentative``, the fields are only proposed, so one that does not fit is left out and is no error. A caller
+    that has already paired the request's fields can pass the result as ``pairing``.
     """
     recipe = request.recipe
     pairing = pairing or pair_fields(recipe.fields, inventory, request.skip_damaged)
@@ -65,7 +71,8 @@ def complete(
         groups, named, recipe = fold_groups(groups, named, request, base, from_paths)
         request = replace(request, recipe=recipe)
 
-    of_files = pairing is None or (len(groups) == len(files) and len(recipe.fields) == 1)  # else shapes say more
+    # a file's label counts only if the file is one group
+    of_files = pairing is None or (len(groups) == len(files) and len(recipe.fields) == 1)
     arrays = ArrayFacts(
         find_candidates(groups, named),
         in_class_folders=of_files and LABEL in folders.values,
@@ -90,7 +97,7 @@ def complete(
 def _groups_in_files(
     files: Sequence[SourceFile], folders: FolderFields, recipe: Recipe, base: Store | None
 ) -> list[VariableGroup]:
-    """One for each file, or one for each split that the names of its variables give."""
+    """Make one group for each file, or one for each split if the variables have names such as X_train and X_test."""
     may_name_splits = not (recipe.fields or SPLIT in folders.values or files[0].contents.table)
     has_splits = base is not None and SPLIT in base.fields
     return make_groups(files, find_split_variables(files, has_splits) if may_name_splits else {})
@@ -99,6 +106,7 @@ def _groups_in_files(
 def _with_partners(
     interpretation: Interpretation, pairing: Pairing, inventory: Inventory, base: Store | None
 ) -> Interpretation:
+    """Add what the pairing found: the files that give values to other files' rows, and those that were left out."""
     if base is None:
         refuse_list_for_all(interpretation)
     recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
@@ -114,7 +122,10 @@ def _with_partners(
 def _folders_of(
     files: Sequence[SourceFile], inventory: Inventory, recipe: Recipe, base: Store | None, names_files: bool
 ) -> FolderFields:
-    """With ``names_files``, patterns have said what the folders mean."""
+    """Return the fields that come from folders.
+
+    With ``names_files``, patterns cover the folders, so none is guessed.
+    """
     if recipe.path_fields is None and (names_files or (inventory.of_tables and has_partitions(files))):
         recipe = replace(recipe, path_fields=())
     folders = read_folders(files, recipe, inventory.anchors)
@@ -124,6 +135,7 @@ def _folders_of(
 def _read_variables(
     files: Sequence[SourceFile], groups: list[VariableGroup], arrays: ArrayFacts, request: IngestRequest
 ) -> Interpretation:
+    """Choose the variables and their sample axes. The result has no fields from folders or label tables yet."""
     found, given = arrays.found, request.recipe.axes
     sized, rule, notices = _count_rows(arrays, request)
     filled = [each for each in sized if each.rows]
@@ -139,7 +151,7 @@ def _read_variables(
         choices = {name: by_cohort[each] for name, by_cohort in placed.items() if each in by_cohort}
         interpretations[each.cohort] = CohortChoices(each.cohort.example, each.rows, choices)
 
-    # An append must repeat the axis, unless each file's format says it.
+    # The axis is recorded so that an append uses the same one, unless each file's format declares its own.
     used = {each.main.axis for each in sized}
     format_has_a_say = any(each.axis is not None for each in arrays.mains) and not (rule and rule.answer == SAMPLE)
     recorded = given if len(used) > 1 or format_has_a_say else {**given, MAIN: used.pop()}
@@ -164,7 +176,10 @@ def _read_variables(
 def _count_rows(
     arrays: ArrayFacts, request: IngestRequest
 ) -> tuple[list[SizedCohort], GuessRule[ArrayFacts] | None, list[str]]:
-    """Each cohort with its main field's sample axis, the rule that was needed to choose that, and notices."""
+    """Settle the main field's sample axis in each cohort.
+
+    Also return the rule that decided, if one had to, and notices.
+    """
     found, given, main = arrays.found, request.recipe.axes, arrays.found.names[0]
     if unknown := sorted(given.keys() - {MAIN, *found.names}):
         raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
@@ -197,7 +212,7 @@ def _samples_or_batches(found: FieldCandidates, reason: str, request: IngestRequ
 def _place_fields(
     names: Sequence[str], filled: list[SizedCohort], request: IngestRequest
 ) -> tuple[dict[str, ChoiceByCohort], dict[str, str]]:
-    """The fields that are taken, and why other variables are not."""
+    """Return the sample axes of the variables that become fields, and why each of the others is left out."""
     main, *others = names
     placed = {main: {sized: sized.main for sized in filled}}
     examples = [sized.cohort.example for sized in filled]
@@ -213,7 +228,7 @@ def _place_fields(
 
 
 def _refuse_to_leave_out_samples(filled: list[SizedCohort]) -> None:
-    """A list of samples that cannot be read is the data itself, so leaving it out would make a useless store."""
+    """Stop if a variable that cannot be read is a list of samples. It is the data itself, so it cannot be left out."""
     for sized in filled:
         group = sized.cohort.example
         nothing_else = size_of(sized.main.example.variable) <= 1
@@ -232,6 +247,7 @@ def _outside_every_split(groups: list[VariableGroup]) -> dict[str, str]:
 
 
 def _notes_of_formats(files: Sequence[SourceFile], cohorts: list[CohortChoices], request: IngestRequest) -> list[str]:
+    """Collect the notices that the files' readers gave, with one line for a notice that many files share."""
     telling = (file for file in files if file.contents.table or not request.recipe.fields)
     alike: dict[str, dict[str, None]] = defaultdict(dict)
     for source, contents in telling:

@@ -1,4 +1,7 @@
-"""A climate archive has a file for each variable and period. What they hold tells them apart, whatever their names."""
+"""Recognises climate archives, which have one file for each variable and period.
+
+``file_pairs`` uses this where the files' names do not show how they pair, so that their contents must tell.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,10 @@ _DATE = re.compile(r"(?<!\d)(?:1[6-9]|2[0-3])\d\d(?:\d\d){0,4}(?!\d)(?:[-_./T]\d
 
 
 def by_quantities(files: Sequence[SourceFile]) -> dict[str, list[SourceFile]]:
-    """Under the name of one of their variables. Empty unless the files are of several kinds that share none."""
+    """Group the files by the physical quantities that they hold, each group under the name of one of its variables.
+
+    The result is empty unless there are several groups, and each has quantities that no other has.
+    """
     kinds: dict[frozenset[str], list[SourceFile]] = {}
     for file in files:
         if not (quantities := _quantities(file)):
@@ -27,7 +33,10 @@ def by_quantities(files: Sequence[SourceFile]) -> dict[str, list[SourceFile]]:
 
 
 def dated_pattern(files: Sequence[SourceFile]) -> str | None:
-    """For files whose paths differ only in dates. It fits the next period's file too, even if there is only one."""
+    """Return one pattern for files whose paths differ only in dates, or None.
+
+    It will match later periods' files too.
+    """
     patterns = {_DATE.sub(lambda date: re.sub(r"\d+", "{_}", date[0]), escape(file.source.name)) for file in files}
     pattern = patterns.pop()
     is_possible = all(level.count("{_}") <= MOST_IN_A_LEVEL for level in pattern.split("/"))
@@ -35,7 +44,7 @@ def dated_pattern(files: Sequence[SourceFile]) -> str | None:
 
 
 def _quantities(file: SourceFile) -> frozenset[str]:
-    """The variables whose rows run along a time that has a coordinate."""
+    """Return the names of the variables whose rows run along a time that has a coordinate."""
     return frozenset(
         each.name
         for each in file.contents.variables

@@ -1,4 +1,7 @@
-"""Files that differ only in their endings are one sample, as in WebDataset: KEY.jpg with KEY.cls."""
+"""Pairs files that differ only in their endings, such as KEY.jpg and KEY.cls in WebDataset.
+
+Each key is one sample, and each ending gives one field. ``arrangements`` tries this before any other way of pairing.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,16 @@ from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import listing
 
 _MOST_ENDINGS = 16
-#: Stands for every ending while one pattern is made for all.
+#: A stand-in for the real endings, so that one pattern can be made for the keys of all files.
 _ENDING = ".x"
 _SAME_KEYS: GuessRule[object] = GuessRule(always, PAIRED, SURE, "their names differ only in their endings")
 
 
 def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
+    """Propose a field for each ending.
+
+    None unless the files are images, sounds or notes, and most keys have several.
+    """
     if not any(file.contents.format in whole_files.FORMATS for file in files):
         return None
     keys = dict(zip((file.source.name for file in files), _keys(files)))
@@ -47,16 +54,17 @@ def pair_by_endings(files: Sequence[SourceFile]) -> Proposal | None:
             "lie at different depths. Ingest the folders one by one with --append, or say with --field how they pair."
         )
     folders, slash, own_name = pattern.removesuffix(_ENDING).rpartition("/")
-    # Appended samples may have any key.
+    # The file's own name is matched by {_}, since appended samples may have any key.
     patterns = _by_field(by_ending, keys, folders + slash, own_name if f"{{{SPLIT}}}" in own_name else "{_}")
     reasons = (_SAME_KEYS.about(f"the files ending in {listing(by_ending)}"), *maker.reasons)
     return Proposal((f"{listing(patterns)} as {PAIRED}",), patterns, reasons=reasons, required=tuple(patterns))
 
 
 def _keys(files: Sequence[SourceFile]) -> list[str]:
-    """A key may have dots too, so an ending such as .seg.png must be one that several keys have.
+    """Return each file's name without its ending.
 
-    Outside a tar, the number in cat.0.jpg belongs to the name.
+    A key may contain dots, so a longer ending such as .seg.png counts only if many keys have it. Outside a tar, a
+    number after a dot, as in cat.0.jpg, is part of the key.
     """
     endings = []
     for source, _ in files:
@@ -74,14 +82,19 @@ def _keys(files: Sequence[SourceFile]) -> list[str]:
 
 
 def _by_field(by_ending: dict[str, list[SourceFile]], keys: dict[str, str], folders: str, name: str) -> dict[str, str]:
-    """The images or sounds come first. In a tar their fields are named by their endings too."""
+    """Return the pattern for each field, with the images or sounds first.
+
+    A sample's only image or sound gives the field ``image`` or ``audio``. Other fields, and those in a tar, are named
+    after their endings.
+    """
     kinds = (whole_files.AUDIO, whole_files.IMAGE)
     media = {ending: own for ending, own in by_ending.items() if own[0].contents.format in kinds}
     media_files = [file for own in media.values() for file in own]
     formats = {file.contents.format for file in media_files}
     one_each = len(formats) == 1 and len({keys[file.source.name] for file in media_files}) == len(media_files)
     patterns: dict[str, str] = {}
-    if one_each and len(media) > 1:  # some are JPEGs and some PNGs, so only a named placeholder can pair them
+    # The extension varies, as between JPEG and PNG, so the files can pair only by a named placeholder.
+    if one_each and len(media) > 1:
         name = "{key}"
         patterns[formats.pop()] = folders + name + ".{_}"
     elif one_each and media_files[0].source.position is None:

@@ -1,4 +1,7 @@
-"""What the last level of a path means: whether the files' own names hold classes or splits."""
+"""The rules that decide whether the files' own names hold classes, as in cat.0.jpg, or splits, as in train.npy.
+
+``arrangements`` applies ``FILE_NAMES``. The folders above the files have their rules in ``levels``.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +22,23 @@ _CLASS_AND_NUMBER = re.compile(r"(?P<label>[^\W\d_][^\d./]*?)(?P<between>[-_.]| 
 
 @dataclass(frozen=True)
 class FileNameFacts:
+    """What the rules know about the files."""
+
     #: Each file's folders, and then its name without the extension.
     paths: Sequence[list[str]]
+    #: Whether the files are images, sounds or volumes.
     of_media: bool
-    #: Whether folders, a variable or a table give the classes.
+    #: Whether folders, a variable or a table give the classes already.
     has_labels: bool
 
     @cached_property
     def own(self) -> set[str]:
+        """The distinct names of the files, without folders and extensions."""
         return {path[-1] for path in self.paths}
 
     @cached_property
     def class_pattern(self) -> str | None:
-        """For names such as cat.0 and dog.0. Those of a held-out split may be mere numbers."""
+        """The pattern for names such as cat.0 and dog.0, or None. In a held-out split, names may be bare numbers."""
         matches = [found for path in self.paths if (found := _CLASS_AND_NUMBER.fullmatch(path[-1]))]
         classes, forms = {found["label"] for found in matches}, {found.group("between", "end") for found in matches}
         if len(forms) != 1 or not 1 < len(classes) <= len(matches) / 2 or not all(map(words.could_be_a_label, classes)):
@@ -55,7 +62,10 @@ class FileNameFacts:
 
     @cached_property
     def parts_pattern(self) -> str | None:
-        """For names such as 25_0_1_20170116, whose first part recurs. The last part only counts the files."""
+        """The pattern for names such as 25_0_1_20170116, or None.
+
+        The first part must recur, and the last makes no field.
+        """
         if self.has_labels or not self.of_media or not all(name[0].isdigit() for name in self.own):
             return None
         for separator in "_-":
@@ -72,7 +82,9 @@ def _only_count(names: FileNameFacts) -> bool:
 
 
 def _are_class_and_number(names: FileNameFacts) -> bool:
-    """Among arrays, or with no separator, such a word as often names a part, a place or a recording."""
+    """This holds only for media. In an array's name, or with no separator, the word as often names
+    a part or a place.
+    """
     if names.has_labels or not names.of_media:
         return False
     return names.class_pattern is not None and not names.class_touches_number

@@ -1,4 +1,9 @@
-"""Which files pair: fields that lie in separate files, told apart by a folder, a prefix or a suffix."""
+"""Decides whether different files hold different fields of the same samples, as images/1.png and masks/1.png do.
+
+``find_families`` tries each way to divide the files into families by a word in a folder or in the file's name. The
+table ``FILE_PAIRS`` then says for each division whether the families pair up, or are just different samples, as classes
+are. ``arrangements`` turns the answer into patterns.
+"""
 
 from __future__ import annotations
 
@@ -27,13 +32,13 @@ from zarrloader.text import listing
 
 PAIRED, APART = "fields of the same samples", "different samples"
 _MOST_FAMILIES = 16
-#: More numbers than this count samples, and not the channels of one.
+#: More distinct numbers than this are taken to count samples, and not the channels of one sample.
 _MOST_NUMBERED_FAMILIES = 5
-#: With nothing but equal names for it, pairing is worth mentioning only for a few folders or prefixes.
+#: If equal names are the only sign of pairing, it is offered only for up to this many families.
 _MOST_UNNAMED_FAMILIES = 4
-#: A lone file beside the families, such as the class names, is left out if it takes less than this share.
+#: A lone file, such as a list of classes, is no family if it is smaller than this share of the largest family.
 _STRAY_SHARE = 0.1
-#: Families pair if this share of the samples is in all of them. The rest are then named.
+#: Families match if at least this share of the samples is in all of them. An error later names the other samples.
 _MOST_PAIRED = 0.5
 _SEPARATORS = re.compile(r"[-_. ]+")
 _NUMBER_OR_SPLIT = re.compile(f"[0-9]+|{SPLIT_WORD}")
@@ -41,15 +46,18 @@ _NUMBER_OR_SPLIT = re.compile(f"[0-9]+|{SPLIT_WORD}")
 
 @dataclass(frozen=True)
 class FileFamilies:
-    """Files divided by a word in one level of their paths. If they pair, each family gives its own fields."""
+    """One way to divide the files into families, by a word in one level of their paths, such as image or mask.
 
-    #: By the word that names each, with the inputs first.
+    The rules in ``FILE_PAIRS`` look at these properties. If the families pair, each gives its own fields.
+    """
+
+    #: The files of each family, by its word. Inputs come before targets.
     files: Mapping[str, list[SourceFile]]
-    #: The level that has the word: -1 is the file's own name, and None is for one family of all files.
+    #: The level of the paths that has the word. -1 is the file's own name, and None means one family of all files.
     level: int | None
-    #: Each family's pattern, where no ``PatternMaker`` is asked.
+    #: Each family's pattern, if those are known already. Otherwise a ``PatternMaker`` makes them.
     spelt: tuple[str | None, ...] = ()
-    #: The patterns and keys that a rule was decided by are usually those that are then proposed.
+    #: A cache of the latest patterns and keys. The proposal usually needs the same ones that the rules looked at.
     _latest: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
@@ -62,7 +70,10 @@ class FileFamilies:
 
     @cached_property
     def names(self) -> list[list[str]]:
-        """The words that name the families, and their variables' names where each family has only one."""
+        """Two lists of names for the families: their words, and their variables' names if each has only one variable.
+
+        Both are dropped if a word is negated, since mask and no_mask are classes.
+        """
         if any(words.is_negated(levels_of(files[0].source.name)[self.level or 0]) for files in self.files.values()):
             return [[]]
         examples = map(_one_of_each, self.files.values())
@@ -71,7 +82,10 @@ class FileFamilies:
 
     @cached_property
     def quantities(self) -> list[str]:
-        """Each family's largest variable, where they all have coordinates, as the files of a climate archive do."""
+        """The name of each family's largest variable, if all families have coordinates, as climate files do.
+
+        Else empty.
+        """
         inside = [files[0].contents.variables for files in self.files.values()]
         if not all(any(each.is_coordinate for each in own) for own in inside):
             return []
@@ -79,6 +93,7 @@ class FileFamilies:
 
     @cached_property
     def kinds(self) -> list[set[Hashable]]:
+        """For each family, the distinct combinations of axes, sample shapes and types that its files have."""
         return [{_kind(file, with_lengths=True) for file in _one_of_each(files)} for files in self.files.values()]
 
     @cached_property
@@ -87,7 +102,7 @@ class FileFamilies:
 
     @property
     def lone_files(self) -> list[SourceFile]:
-        """Empty unless each family is one file."""
+        """The one file of each family. It is empty if any family has several."""
         files = [own[0] for own in self.files.values() if len(own) == 1]
         return files if len(files) == len(self.files) else []
 
@@ -98,7 +113,10 @@ class FileFamilies:
         return replace(maker, spelling=self._best[1])
 
     def overlaps(self) -> Iterator[tuple[float, str]]:
-        """For each spelling of their names until one matches, the share of the samples that every family has."""
+        """For each style of pattern in turn, yield the share of samples that all families have.
+
+        Stop when it is enough.
+        """
         maker = PatternMaker.of(self.files, self.level, list(self.files))
         for spelling in PatternMaker.SPELLINGS:
             keys = self.keys(self.patterns(replace(maker, spelling=spelling)))
@@ -116,13 +134,16 @@ class FileFamilies:
 
     @property
     def overlap(self) -> float:
+        """The share of the samples that have a file in every family, under the best style of pattern."""
         return self._best[0]
 
     @property
     def match(self) -> bool:
+        """Whether enough samples have a file in every family."""
         return self.overlap >= _MOST_PAIRED
 
     def patterns(self, maker: PatternMaker) -> list[str | None]:
+        """Return each family's pattern, or None for a family that has none."""
         if self.spelt:
             return list(self.spelt)
         if self._latest.get("maker") != maker:
@@ -131,8 +152,11 @@ class FileFamilies:
         return self._latest["patterns"]
 
     def keys(self, patterns: Sequence[str | None]) -> list[dict[str, str]]:
-        """For each family, what its files would be paired by. A file that its pattern misses gets its own name."""
-        # Masks for all the splits may lie in one folder.
+        """For each family, map its files' names to the keys that they would pair by.
+
+        A file that its family's pattern does not match gets its own name for a key.
+        """
+        # If one family has no {split}, as when the masks of all splits lie in one folder, the keys leave the split out.
         unused = SPLIT if any(text and "{split}" not in text and "{_}" in text for text in patterns) else ""
         if self._latest.get("keyed_by") != patterns:
             self._latest.update(keyed_by=None, keys=None)  # freed before the next are made
@@ -153,7 +177,7 @@ def _keys(text: str, files: Iterable[SourceFile], unused: str) -> dict[str, str]
 
 
 def _one_of_each(files: Iterable[SourceFile]) -> Iterable[SourceFile]:
-    """Files with equal contents mostly share them."""
+    """Keep one file for each distinct header. Files with equal headers mostly share one ``Contents``."""
     return {id(file.contents): file for file in files}.values()
 
 
@@ -163,7 +187,7 @@ def _kind(file: SourceFile, with_lengths: bool) -> Hashable:
 
 
 def _are_input_and_target(f: FileFamilies) -> bool:
-    """They pair even where partners are missing, which are then asked for."""
+    """Such families count as paired even if partners are missing, so that an error asks for those."""
     named = f.names[0]
     if sorted(map(str.lower, named)) == ["x", "y"]:
         return f.overlap > 0
@@ -171,7 +195,8 @@ def _are_input_and_target(f: FileFamilies) -> bool:
 
 
 def _abbreviate_splits(f: FileFamilies) -> bool:
-    mentioned = set().union(*map(words.words_in, f.files))  # Ts loses its s there
+    """Whether the words have Tr, and Te or Ts, as imagesTr and imagesTs do."""
+    mentioned = set().union(*map(words.words_in, f.files))  # words_in takes Ts for a plural, and gives t
     return "tr" in mentioned and not mentioned.isdisjoint({"te", "t"}) and words.name_input_and_target(f.names[0])
 
 
@@ -181,7 +206,7 @@ def _are_degraded_and_restored(f: FileFamilies) -> bool:
 
 
 def _extend_the_others_names(f: FileFamilies) -> bool:
-    """As a_mask.png does beside a.png. Taken for samples, such files would be trained on as pictures."""
+    """Whether files are named like a_mask.png beside a.png. Unpaired, the masks would be trained on as pictures."""
     if len(f.files) != 2 or "" not in f.files or not words.name_input_and_target(f.names[0]):
         return False
     plain, marked = ({file.source.name.rpartition(".")[0] for file in files} for files in f.files.values())
@@ -201,12 +226,14 @@ def _name_only_a_target(f: FileFamilies) -> bool:
 
 
 def _cannot_be_joined(f: FileFamilies) -> bool:
+    """Whether the families differ so much in shape or type that they could not be rows of one field."""
     kinds = f.kinds
     if any(len(own) > 1 for own in kinds):  # where samples differ in shape anyway, only their axes and types tell
         kinds = [{_kind(file, with_lengths=False) for file in files} for files in f.files.values()]
     if all(kinds[0] & own for own in kinds[1:]):
         return False
-    # With one file each, the parts of one array may just have been saved carelessly, so it takes more to tell.
+    # With one file in each family, the files may be parts of one array that were saved carelessly. So they must differ
+    # more clearly.
     if any(file.contents.format != "npy" for file in f.lone_files):
         axis_counts = [{len(each.data.shape) for each in file.contents.variables} for file in f.lone_files]
         return all(axis_counts) and not set.intersection(*axis_counts)
@@ -227,7 +254,7 @@ def _are_named_and_unlike(f: FileFamilies) -> bool:
 
 
 def _are_cases_or_splits(f: FileFamilies) -> bool:
-    """As a, a_seg, b and b_seg are, or test-volume beside volume."""
+    """Whether the words name cases, as in a, a_seg, b and b_seg, or a split, as in test-volume beside volume."""
     several_masks = bool(f.lone_files) and sum(map(names_a_mask, f.files)) > 1
     return f.of_volumes and (several_masks or bool(words.split_words(f.files)))
 
@@ -237,12 +264,15 @@ def _are_volumes_and_masks(f: FileFamilies) -> bool:
 
 
 def _are_kinds_of_scans(f: FileFamilies) -> bool:
-    """They pair on any grids, since one field of both T1w and T2w would hide which is which."""
+    """Such scans pair whatever their grids, since one field of both T1w and T2w would hide which is which."""
     return f.of_volumes and all(word and word == kind_of_scan(word) for word in f.files) and f.overlap > 0
 
 
 def _are_volumes_of_one_case(f: FileFamilies) -> bool:
-    """Partners share a grid. So do all scans that were registered to a template, so it takes a further sign."""
+    """Whether the volumes of each case share a grid, and something else suggests that they belong together.
+
+    The grid alone is not enough, because all scans that were registered to one template share it too.
+    """
     if not f.of_volumes or not f.match:
         return False
     cases: dict[str, list[SourceFile]] = {}
@@ -259,6 +289,7 @@ def _are_volumes_of_one_case(f: FileFamilies) -> bool:
 
 
 def _have_equal_numbers(f: FileFamilies) -> bool:
+    """Whether a few families have exactly the same numbers in their names, as cat/1.jpg and dog/1.jpg do."""
     are_few = len(f.files) <= _MOST_UNNAMED_FAMILIES and len(set(map(len, f.files.values()))) == 1
     are_parts = f.lone_files and len(set(map(outline, f.files))) < len(f.files)
     return are_few and not are_parts and next(f.overlaps())[0] == 1
@@ -291,9 +322,10 @@ FILE_PAIRS: tuple[GuessRule[FileFamilies], ...] = (
 
 
 def may_be_absent(files: Sequence[SourceFile], lacking: Sequence[str] = (), present: Iterable[str] = ()) -> bool:
-    """Whether samples lack these files by design. Those that are ``lacking`` and ``present`` are named by their paths.
+    """Whether it is normal for samples to lack a file of this family, so that its field should be optional.
 
-    A picture without objects has no file of boxes, and the masks of a test set or of faultless parts are not published.
+    ``lacking`` and ``present`` have the paths of the samples without and with such a file. A picture without objects
+    has no file of boxes, and masks are often not published for a test set or for faultless parts.
     """
     if files[0].contents.format == NOTE and files[0].contents.variables[0].data.elements:
         return True
@@ -303,7 +335,7 @@ def may_be_absent(files: Sequence[SourceFile], lacking: Sequence[str] = (), pres
 
 
 def find_families(files: Sequence[SourceFile]) -> list[FileFamilies]:
-    """The ways in which the files could be fields of the same samples, the likeliest first."""
+    """Return the ways in which the files could be fields of the same samples, the likeliest first."""
     paths = [levels_of(file.source.name) for file in files]
     found: dict[Hashable, FileFamilies] = {}
     for level in [*range(min(map(len, paths)) - 1), -1]:
@@ -328,7 +360,10 @@ def find_families(files: Sequence[SourceFile]) -> list[FileFamilies]:
 
 
 def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, FileFamilies]) -> FileFamilies | None:
-    """Where the words in names fall short: u10 and u100 differ only in numbers, and one year shows no pattern."""
+    """Divide dated files by the quantities that they hold, if their names do not give the right division.
+
+    That happens when names differ only in numbers, as u10 and u100 do, or when a single year shows no pattern.
+    """
     if not (grouped := by_quantities(files)):
         return None
     named = by_names.get(_division(grouped))
@@ -343,18 +378,19 @@ def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, FileFa
 def _likeliest_first(f: FileFamilies) -> tuple[float, ...]:
     support = f.rule.confidence if f.rule.answer == PAIRED else 0
     distinct = sum(len(own) == 1 and f.kinds.count(own) == 1 for own in f.kinds) / len(f.kinds)
-    # A volume's field should be t1c, and not c.
+    # Prefer whole words, so that a volume's field is called t1c, and not c.
     are_whole_words = (word in re.split(r"[\W_]", own[0].source.name) for word, own in f.files.items())
     is_garbled = f.of_volumes and not all(are_whole_words)
     return not f.match, -support, -f.overlap, -distinct, len(f.files), "" in f.files, is_garbled
 
 
 def _division(grouped: Mapping[str, list[SourceFile]]) -> Hashable:
-    """Equal for families that hold the same files under other words."""
+    """Return a key that is equal for two divisions into the same sets of files, whatever their words."""
     return frozenset((files[0].source.name, len(files)) for files in grouped.values())
 
 
 def _is_stray(word: str, grouped: Mapping[str, list[SourceFile]]) -> bool:
+    """Whether a word has only one file, which lies beside the families and is none itself, as mean.npy does."""
     if len(grouped[word]) > 1 or len(grouped) < 3 or words.is_surely_a_label(word):
         return False
     sizes = [sum(file.source.size for file in files) for files in grouped.values()]
@@ -368,7 +404,7 @@ def _without_numbers(text: str) -> str:
 
 
 def _known_word(text: str) -> str:
-    """As in abc and abc_mask, where only some of the files have a word at all."""
+    """Return the word for a target in a name. This divides abc from abc_mask, where only some files have a word."""
     known = [word for word in _SEPARATORS.split(text) if words.names_a_target(word)]
     return _without_numbers(known[-1]) if known else ""
 
@@ -387,7 +423,7 @@ _WORD_FINDERS: list[Callable[[str], str]] = [
 
 
 def _words_in(texts: set[str], is_folder: bool) -> Iterator[dict[str, str]]:
-    """Each way to find a word in every text that gives a few different words, which are no mere numbers or splits."""
+    """Yield each way to give every text a word, such that there are a few distinct words beyond numbers and splits."""
     for word_of in [] if words.only_numbers_differ(texts) else _WORD_FINDERS:
         if word_of is _known_word and is_folder:
             continue  # it would make one family of all the other classes
@@ -404,6 +440,6 @@ def _words_in(texts: set[str], is_folder: bool) -> Iterator[dict[str, str]]:
 
 
 def _kinds_of_scans_in(texts: set[str], files: Sequence[SourceFile]) -> Iterator[dict[str, str]]:
-    """T1w and T2w differ only in a number, so ``_words_in`` takes them for one word."""
+    """Divide volumes by their kind of scan. ``_words_in`` misses T1w and T2w, which differ only in a number."""
     if are_volumes(files) and all(map(kind_of_scan, texts)):
         yield {text: kind_of_scan(text) for text in texts}

@@ -1,6 +1,7 @@
-"""``--sample-axis 0,1``: give each group's variables one axis of rows, in place of an axis of series and one of steps.
+"""Implements ``--sample-axis 0,1``, which "folds" an axis of series and an axis of steps into one axis of rows.
 
-The rest of an ingest then sees batches of samples along axis 0, with a field for the series and one for the step.
+``completion`` calls ``fold_groups``, which replaces each variable by a folded view, and adds a field for the series and
+one for the step. The rest of the ingest then sees ordinary batches of samples along axis 0.
 """
 
 from __future__ import annotations
@@ -32,15 +33,15 @@ from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.store.store import Store
 from zarrloader.text import suggest
 
-#: The fields of the two indices, where the sources do not name the axes.
+#: The names of the fields for the series and the step, if the sources do not name those axes.
 _DEFAULT_NAMES = ("trajectory", "step")
 
 
 class FoldedGroups(NamedTuple):
     groups: list[VariableGroup]
-    #: The named fields, with indices that fit the folded variables.
+    #: The ``--field`` values, with their NumPy indexes rewritten to fit the folded variables.
     named: Mapping[str, str]
-    #: With what was found out here.
+    #: The recipe, with what an append needs in order to fold its files the same way.
     recipe: Recipe
 
 
@@ -51,7 +52,7 @@ def fold_groups(
     base: Store | None,
     taken: Collection[str],
 ) -> FoldedGroups:
-    """``named`` are the fields that were asked for, and ``taken`` are the names of fields from paths."""
+    """Fold every group. ``named`` has the ``--field`` values, and ``taken`` has the names of the fields from paths."""
     recipe, found = request.recipe, find_candidates(groups, named)
     if unknown := sorted(recipe.folds.keys() - {MAIN, *found.names}):
         raise UsageError(f"--sample-axis names no field {unknown[0]!r}. {suggest(unknown[0], found.names)}")
@@ -99,6 +100,7 @@ def fold_groups(
 
 
 def _main_axes(main: SelectedVariable, asked: Fold, group: VariableGroup) -> MainAxes:
+    """Check that the main variable has the two axes that were asked for."""
     option, rank = f"--sample-axis {fold_text(asked)}", len(main.shape)
     if group.contents.table or main.variable.data.nonzeros is not None or main.variable.data.elements:
         raise SourceError(
@@ -118,6 +120,7 @@ def _main_axes(main: SelectedVariable, asked: Fold, group: VariableGroup) -> Mai
 
 
 def _with_folded_index(text: str, group: VariableGroup, axes: Fold) -> str:
+    """Rewrite the NumPy index in a ``--field`` value, so that it picks the same values from the folded variable."""
     selected = ByExpression(text).select(group)
     if not selected.pick or axes == NEITHER:
         return text
@@ -130,11 +133,15 @@ def _with_folded_index(text: str, group: VariableGroup, axes: Fold) -> str:
 
 
 class _IndexField(NamedTuple):
+    """The field that says which series or step a row is, and whether its values come from a coordinate of the file."""
+
     field: str
     has_coordinate: bool
 
 
 class _GroupFolder:
+    """Folds the variables of one group. ``chosen`` are those that become fields."""
+
     def __init__(
         self,
         group: VariableGroup,
@@ -169,7 +176,7 @@ class _GroupFolder:
         return replace(group, variables=variables, contents=contents), indices
 
     def _require_same_coordinates(self, name: str, variable: Variable) -> None:
-        """A variable of another file may have the same dimensions at other times, or for other members."""
+        """Stop if a variable of a paired file has the same dimensions, but for other times or other series."""
         ours = {each.name: each.coordinates for each in self._dimensions}
         for theirs in variable.named_axes:
             if (known := ours.get(theirs.name)) and theirs.coordinates and known.digest != theirs.coordinates.digest:
@@ -180,6 +187,9 @@ class _GroupFolder:
                 )
 
     def _variable(self, variable: Variable, axes: Fold) -> Variable:
+        """Return the variable with one entry for each row along axis 0. A variable with only one of the axes is
+        repeated.
+        """
         (series, steps), (count, length) = axes, self._main_axes.lengths
         rows, data = count * length, variable.data
         if axes == NEITHER:
@@ -211,7 +221,10 @@ class _GroupFolder:
         )
 
     def _add_index(self, place: int, variables: dict[str, Variable], numbers: _SeriesNumbers) -> _IndexField:
-        """The field that says which series, or which step, a row is. It comes along with any named fields."""
+        """Add the field for the series (``place`` 0) or for the step (1).
+
+        It is stored even if ``--field`` does not name it.
+        """
         path = self._dimensions[place].name
         wanted = path.rpartition("/")[2] or _DEFAULT_NAMES[place]
         axes, count = (None, 0) if place else (0, None), self._main_axes.lengths[place]
@@ -225,7 +238,7 @@ class _GroupFolder:
         if key not in (None, wanted):  # the user has named it
             return _IndexField(self._namer.claim(str(key)), True)
         coordinate = next(filter(is_its_coordinate, self._group.contents.variables), self._chosen.get(key or ""))
-        if key or (coordinate and wanted not in self._chosen):  # it comes back below, as a column
+        if key or (coordinate and wanted not in self._chosen):  # it is added again below, with the role "column"
             variables.pop(wanted, None)
         clashes = wanted.casefold() in {name.casefold() for name in (*variables, *self._chosen) if name != key}
         name = self._namer.claim(f"{wanted}_index" if clashes else wanted)
@@ -238,7 +251,10 @@ class _GroupFolder:
 
 
 class _SeriesNumbers:
-    """Numbers the series of all files in turn, after those of the store. A stored file's series keep their numbers."""
+    """Numbers the series through all files, going on from the store's last.
+
+    A stored file's series keep their numbers.
+    """
 
     def __init__(self, base: Store | None) -> None:
         self._base = base
@@ -256,6 +272,7 @@ class _SeriesNumbers:
         return np.array([*known, *new], np.int64)
 
     def _read_stored(self, field: str) -> dict[str, list[int]]:
+        """Return the series numbers that the store has from each file, by the file's name."""
         base = self._base
         if base is None or field not in base.fields or base.fields[field].dtype.kind not in "iuf":
             return {}

@@ -1,4 +1,8 @@
-"""Choose between the proposals, and say each one as a command."""
+"""Chooses among the proposals for reading the sources, and offers the others as commands. ``prepare`` calls it.
+
+The likeliest proposal is worked out in full. If it fails, leaves out something that matters, or rests on an unsure
+rule, the ingest stops with ``Undecided``. Every alternative is planned before it is printed, so that the command works.
+"""
 
 from __future__ import annotations
 
@@ -43,21 +47,25 @@ from zarrloader.text import listing, natural_bytes
 
 _NUMBER = re.compile("[0-9]+")
 _MOST_SUGGESTIONS = 12
-#: In a larger collection, the readings that are only mentioned are tried on the files with the first numbers.
+#: With more files than the first figure, alternatives are tried only on the files that have the first few numbers.
 _MOST_FILES_TRIED, _NUMBERS_TRIED = 1000, 20
-#: A command that names more fields than this is of no use to anyone.
+#: A command with more ``--field`` options than this would be too long to use, so it is not offered.
 _MOST_FIELDS_NAMED = 40
 
 
 class _TriedProposal(NamedTuple):
-    """A proposal, with all that it left open decided."""
+    """A proposal that has been worked out: the request that it leads to, the interpretation, and
+    any serious omission.
+    """
 
     request: IngestRequest
     interpretation: Interpretation
     serious: SeriousOmission | None
 
     def pinned(self) -> IngestRequest:
-        """The request with its fields and folders named, so that nothing is recognised anew."""
+        """Return the request with its fields and folder levels spelt out, so that running it guesses none of them
+        again.
+        """
         if self.request.recipe.fields:
             return self.request
         return self.request.with_recipe(
@@ -66,7 +74,7 @@ class _TriedProposal(NamedTuple):
 
 
 def guess_interpretation(inventory: Inventory, request: IngestRequest, base: Store | None) -> Interpretation:
-    """``base`` is the store that is appended to. Its recipe has settled the layout, so nothing is proposed."""
+    """Decide how to read the sources. An append proposes nothing new, because the store's recipe has decided."""
     if (narrowed := without_other_variables(inventory, request.recipe)) is not inventory:
         if all(file.source.url in narrowed.held for file in narrowed.files):
             raise NoRows("None of the new files has a variable that a --field names.")
@@ -86,7 +94,7 @@ def guess_interpretation(inventory: Inventory, request: IngestRequest, base: Sto
         not (request.recipe.fields or request.recipe.axes) and best.interpretation.reasons[-1].confidence == "unsure"
     )
     if others and (tied or in_doubt):
-        # People take the first, and one that merges splits would let test rows be trained on.
+        # People take the first command. If that merged the splits, test rows would be trained on.
         suggestions = sorted([chosen, *others], key=lambda suggestion: not suggestion.has_splits)
         raise Undecided("The sources can be read in more than one way. Choose one:", suggestions)
 
@@ -99,17 +107,21 @@ def guess_interpretation(inventory: Inventory, request: IngestRequest, base: Sto
 
 
 def _try_first(proposals: Sequence[Proposal], inventory: Inventory, request: IngestRequest) -> _TriedProposal:
-    """If it does not work, the error has the ways on, and the other proposals."""
+    """Work out the first proposal.
+
+    If that fails, add commands for remedies and for the other proposals to the error.
+    """
     proposal, *rivals = proposals
     try:
         best = _try_proposal(proposal, inventory, request)
         if (
             rivals and len(best.interpretation.cohorts) > 1
-        ):  # where files do not fit together, a rival may be the remedy
-            check_volumes(best.interpretation, request, None)  # it knows better why volumes do not
+        ):  # if the files do not fit together, another proposal may be the remedy
+            check_volumes(best.interpretation, request, None)  # for volumes, this gives a better message than the plan
             make_plan(best.interpretation, None)
     except SourceError as error:
-        if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):  # such as a damaged file
+        # no other proposal would help a damaged file
+        if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):
             raise
         if not (
             others := [
@@ -129,7 +141,7 @@ def _try_first(proposals: Sequence[Proposal], inventory: Inventory, request: Ing
 def _as_suggestions(
     best: _TriedProposal, proposals: Sequence[Proposal], tied: bool, inventory: Inventory, request: IngestRequest
 ) -> tuple[Suggestion, list[Suggestion]]:
-    """The command for the first proposal, and those for the other readings that work."""
+    """Return the command for the first proposal, and the commands for the other interpretations that work."""
     proposal, *rivals = proposals
     basis = best.pinned() if tied else best.request
     chosen = Suggestion(
@@ -145,7 +157,7 @@ def _as_suggestions(
 
 
 def scalar_notices(interpretation: Interpretation, plan: Plan) -> list[str]:
-    """For the single values that the plan keeps neither as fields nor as static variables."""
+    """Return a notice about variables with one value in each file that are stored neither as fields nor as static."""
     if not (scalars := scalars_left_out(replace(interpretation, skipped=plan.skipped))):
         return []
     return [
@@ -155,7 +167,7 @@ def scalar_notices(interpretation: Interpretation, plan: Plan) -> list[str]:
 
 
 def suggestions_with(inventory: Inventory, further: Sequence[SourceFile], request: IngestRequest) -> list[Suggestion]:
-    """The ways to read files that were passed over together with those that were taken."""
+    """Return the commands that would read the ``further`` files along with the inventory's. The audit prints them."""
     files = sorted((*inventory.files, *further), key=lambda file: [*map(natural_bytes, file.source.name.split("/"))])
     wider, urls = replace(inventory, files=tuple(files)), [file.source.url for file in further]
     request = request.with_recipe(fields={})
@@ -174,6 +186,7 @@ def suggestions_with(inventory: Inventory, further: Sequence[SourceFile], reques
 
 
 def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _TriedProposal:
+    """Work out one proposal. Proposed fields that do not fit are dropped, and the rest is then interpreted again."""
     by_default = not request.recipe.fields
     if proposal.path_fields is not None:
         request = request.with_recipe(path_fields=proposal.path_fields)
@@ -189,7 +202,7 @@ def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestReque
             find_serious_omission(interpretation, ()) if by_default else None,
         )
 
-    # What does not fit is dropped from the proposal, but a value for a whole group is repeated on its rows.
+    # A variable that does not fit is dropped, except that a single value for a group is repeated on its rows.
     scalars = scalars_left_out(interpretation)
     skipped = {name: why for name, why in interpretation.skipped.items() if name not in scalars}
     serious = find_serious_omission(replace(interpretation, skipped=skipped), proposal.omissions)
@@ -197,13 +210,13 @@ def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestReque
         omission = Omission(dropped[0], 0, is_label=False)
         serious = SeriousOmission(f"{proposal.fields[dropped[0]]} would be left out: {skipped[dropped[0]]}.", omission)
     kept = [name for name in (*interpretation.variable_fields, *scalars) if name in proposal.fields]
-    # The few files that an option is tried on may all lack an optional field.
+    # An optional field stays even if it was not found, as the few files that a suggestion is tried on may all lack it.
     kept += [name for name, where in proposal.fields.items() if where.endswith(OPTIONAL) and name not in skipped]
     request = request.with_recipe(
         fields={name: proposal.fields[name] for name in kept},
         axes={**interpretation.recipe.axes, **dict.fromkeys(scalars)},
     )
-    del interpretation  # with many files, two readings at once are the peak of the whole ingest
+    del interpretation  # with many files, holding two would be the ingest's peak of memory
     if list(request.recipe.fields) != list(proposal.fields):
         pairing = None
     skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
@@ -212,6 +225,7 @@ def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestReque
 
 
 def _was_guessed(best: _TriedProposal, request: IngestRequest) -> bool:
+    """Whether anything was guessed that the user should be shown as a command."""
     asked, used = request.recipe, best.interpretation.recipe
     folders = asked.path_fields is None and bool(used.path_fields)
     main = best.interpretation.cohorts[0].choices[best.interpretation.variable_fields[0]].example
@@ -222,7 +236,9 @@ def _was_guessed(best: _TriedProposal, request: IngestRequest) -> bool:
 def _remedies_for(
     error: SourceError, proposal: Proposal, inventory: Inventory, request: IngestRequest
 ) -> Iterator[Suggestion]:
-    """Where samples lack their partners, files lie at different depths, or sounds lie beside pictures."""
+    """Suggest commands for three errors: samples without partners, files at different depths, and sounds among
+    pictures.
+    """
 
     def way(description: str, asked: IngestRequest = request, **changes: Any) -> Iterator[Suggestion]:
         return _suggestions_for([replace(proposal, phrases=(description,), **changes)], inventory, asked)
@@ -246,7 +262,10 @@ def _remedies_for(
 def _suggestions_for(
     proposals: Sequence[Proposal], inventory: Inventory, request: IngestRequest, using: Collection[str] = ()
 ) -> Iterator[Suggestion]:
-    """The proposals that work, each as its arrays seem to be meant, and the other way. ``using`` are needed URLs."""
+    """Yield a command for each proposal that can be planned, and one for the same with the other sample axis.
+
+    If ``using`` has any URLs, a proposal counts only if it reads one of those files.
+    """
     tried = _subset_to_try(inventory) if proposals else inventory
     for proposal in proposals:
         settled = _try_with_any_axis(proposal, tried, _without_table(request))
@@ -268,7 +287,7 @@ def _suggestions_for(
 
 
 def _try_with_any_axis(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _TriedProposal | None:
-    """Where the axis would be a question of its own, the first answer that works."""
+    """Work out and plan a proposal. If the guessed sample axis fails, try axis 0, and then one sample for each file."""
     answers: list[Mapping[str, Axis]] = [request.recipe.axes] if request.recipe.axes else [{}, {MAIN: 0}, {MAIN: None}]
     for axes in answers:
         with suppress(ZarrloaderError):
@@ -279,6 +298,7 @@ def _try_with_any_axis(proposal: Proposal, inventory: Inventory, request: Ingest
 
 
 def _if_it_plans(suggestion: Suggestion | None, inventory: Inventory) -> list[Suggestion]:
+    """Return a list with the suggestion if its request can be planned, and otherwise an empty list."""
     with suppress(ZarrloaderError):
         if suggestion:
             make_plan(complete(_subset_to_try(inventory), _without_table(suggestion.request), None), None)
@@ -287,12 +307,15 @@ def _if_it_plans(suggestion: Suggestion | None, inventory: Inventory) -> list[Su
 
 
 def _without_table(request: IngestRequest) -> IngestRequest:
-    """Joining a large table again for each reading that is only mentioned would take longer than the ingest."""
+    """Drop the label tables. Joining a large one again for each alternative would take longer than the ingest."""
     return request.with_recipe(labels=(), dtypes={}) if request.recipe.labels else request
 
 
 def _subset_to_try(inventory: Inventory) -> Inventory:
-    """Files that pair have the same number, so they stay together. Each top folder gives one number too."""
+    """Pick a few files of a large inventory by the last number in their names, so that files which pair stay together.
+
+    The subset has the first few numbers, and one number from each of the first few top folders.
+    """
     if len(inventory.files) <= _MOST_FILES_TRIED:
         return inventory
     names = [source.name for source, _ in inventory.files]
@@ -303,7 +326,7 @@ def _subset_to_try(inventory: Inventory) -> Inventory:
 
 
 def _distinct(suggestions: Iterable[Suggestion], unlike: Suggestion | None = None) -> list[Suggestion]:
-    """Each command once."""
+    """Drop the suggestions that repeat an earlier command or that of ``unlike``, and keep only the first few."""
     seen = {unlike.request.command()} if unlike else set()
     distinct = []
     for suggestion in suggestions:
@@ -316,7 +339,7 @@ def _distinct(suggestions: Iterable[Suggestion], unlike: Suggestion | None = Non
 
 
 def _remedy(best: _TriedProposal, omission: Omission) -> Suggestion | None:
-    """A way to take what would be left out."""
+    """Suggest a command that takes the variable which would be left out."""
     if scalars := scalars_left_out(best.interpretation):
         repeated = best.request.with_recipe(axes={**best.interpretation.recipe.axes, **dict.fromkeys(scalars)})
         return Suggestion(f"one {omission.name} for all the rows of a file", repeated)

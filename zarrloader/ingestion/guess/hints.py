@@ -1,4 +1,4 @@
-"""Options that would probably serve better than the defaults. They are only mentioned, never applied."""
+"""Hints about options that would probably serve better than the defaults. ``prepare`` prints them, and applies none."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from zarrloader.sources.dense import RecordMember
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.writing.geometry import Geometry
 
-#: With fewer, whole numbers in one column are no evidence.
+#: In a smaller matrix, a column of whole numbers is no sign of a label.
 _LEAST_ROWS, _LEAST_COLUMNS = 8, 3
 _FEW_FIELDS = 3
 
 
 def hints(plan: Plan, geometry: Geometry) -> list[str]:
-    """For a new store whose fields were not chosen."""
+    """Return the hints for a new store whose fields the user did not name."""
     return [*_label_column(plan, geometry), *_like_members(plan)]
 
 
 def _label_column(plan: Plan, geometry: Geometry) -> Iterator[str]:
-    """A lone table of measurements whose first or last column holds a few whole numbers."""
+    """Point out that the first or last column of a lone matrix of floats holds a few whole numbers, as labels do."""
     main, *others = plan.fields
     alone = all(other.name in PROVENANCE for other in others)
     is_table = len(main.spec.shape) == 1 and main.spec.dtype.kind == "f" and geometry.fields[0].layout.addressable
@@ -45,7 +45,7 @@ def _label_column(plan: Plan, geometry: Geometry) -> Iterator[str]:
 
 
 def _like_members(plan: Plan) -> Iterator[str]:
-    """Records that begin with many numbers of one type."""
+    """Point out that the many numbers of one type with which a structured array begins could be one 2-D field."""
     extracts = plan.segments[0].extracts
     members = [
         planned

@@ -1,4 +1,7 @@
-"""Join label tables to the files that are being read, or to their samples."""
+"""Connects the ``labels`` package to the guess: opens the tables of ``--labels``, and joins them to the sources.
+
+It tells ``labels`` what a table could identify samples by, which may mean reading a variable of identifiers.
+"""
 
 from __future__ import annotations
 
@@ -31,17 +34,20 @@ from zarrloader.writing.geometry import laid_out
 from zarrloader.writing.specs import TextAs
 
 _READING_MEMORY = 256 << 20
-#: In such a column, 1,2 is likelier two tags than a decimal.
+#: In a column with such a name, the cell 1,2 is more likely two tags than a decimal number.
 _NAMED_LIKE_TAGS = re.compile(r".*(tags?|labels?|class(es)?|categories)", re.IGNORECASE)
 
 
 class OpenedLabelTables:
-    """The tables of an ingest. They are opened before its reading is settled, since they tell what a sample is."""
+    """The label tables of an ingest.
+
+    They are opened early, because a line for each file shows that a file is a sample.
+    """
 
     def __init__(self, sources: Sequence[Source], request: IngestRequest, base: Store | None) -> None:
         recipe = request.recipe
         self.tables = read_tables(recipe.labels, request.storage_options, recipe.encoding)
-        #: Set before a table is joined.
+        #: This must be set before a table is joined to samples.
         self.interpretation: Interpretation
         names = [source.name for source in sources]
         self.joiner = TableJoiner(
@@ -54,6 +60,7 @@ class OpenedLabelTables:
 
     @property
     def name_files(self) -> bool:
+        """Whether there are several files, and some table has one line for each."""
         return len(self.joiner.samples.names) > 1 and any(map(self.joiner.names_files, self.tables))
 
 
@@ -62,12 +69,13 @@ def open_tables(files: Sequence[SourceFile], request: IngestRequest, base: Store
 
 
 def with_labels(interpretation: Interpretation, opened: OpenedLabelTables | None, base: Store | None) -> Interpretation:
+    """Join the tables, and return the interpretation with their columns."""
     if opened is None:
         return interpretation
     opened.interpretation, recipe = interpretation, interpretation.recipe
     from_paths = _from_paths(opened.joiner.samples.names, interpretation)
     labels = join_tables(opened.tables, opened.joiner, from_paths, EarlierLabels.of(base, recipe))
-    # An append may have its encoding from an earlier table, which the user should hear of.
+    # An append may have inherited its encoding from an earlier table, so it always says which one was used.
     if recipe.encoding is None or base is not None:
         said = [table.encoding_notice for table in opened.tables if table.encoding_notice][:1]
         labels = replace(labels, notices=(*said, *labels.notices))
@@ -83,7 +91,7 @@ def with_labels(interpretation: Interpretation, opened: OpenedLabelTables | None
 def propose_labels(
     passed_over: Sequence[Source], interpretation: Interpretation, request: IngestRequest
 ) -> list[LabelSuggestion]:
-    """The values of ``--labels`` that would use some of the files, the best first."""
+    """Return the values of ``--labels`` that would use some of the files that were passed over, the best first."""
     if not passed_over:
         return []
     opened = OpenedLabelTables(interpretation.sources, request, None)
@@ -98,7 +106,7 @@ def propose_labels(
 
 
 def _from_paths(names: Sequence[str], interpretation: Interpretation) -> dict[str, Sequence[str]]:
-    """Each file's split and class, where its folder, its name or its variables' names give it one."""
+    """Return each file's split and class, as far as folders or placeholders give them."""
     found: dict[str, Sequence[str]] = {
         name: interpretation.folders[name] for name in (SPLIT, LABEL) if name in interpretation.folders
     }
@@ -110,6 +118,7 @@ def _from_paths(names: Sequence[str], interpretation: Interpretation) -> dict[st
 
 
 def _without_path_fields(interpretation: Interpretation, names: Sequence[str]) -> Interpretation:
+    """Drop these fields from the folders and placeholders, because completed columns of the tables replace them."""
     groups = interpretation.groups
     if set(names) & set(groups[0][0].placeholders or ()):
         kept = ({k: v for k, v in (group.placeholders or {}).items() if k not in names} for group, _ in groups)
@@ -119,7 +128,7 @@ def _without_path_fields(interpretation: Interpretation, names: Sequence[str]) -
 
 
 def tag_hints(labels: JoinedLabels | None, plan: Plan, request: IngestRequest) -> Iterator[str]:
-    """For a new store: the command for each column that seems to list several tags."""
+    """Yield a hint with a command for each column of a label table that seems to list several tags in a cell."""
     for planned in plan.fields:
         if labels is None or planned.origin is not FieldOrigin.TABLE or planned.name in (SPLIT, *request.recipe.dtypes):
             continue
@@ -137,9 +146,10 @@ def tag_hints(labels: JoinedLabels | None, plan: Plan, request: IngestRequest) -
 
 
 def _sample_fields(names: Sequence[str], interpretation: Interpretation, base: Store | None) -> SampleFields:
+    """Return the fields that a table could identify samples by. Their values are read only when they are needed."""
     placeholders = interpretation.groups[0][0].placeholders or {}
     namer = FieldNamer()
-    for name in (*placeholders, *interpretation.folders):  # as the planner will, so that the key has its final name
+    for name in (*placeholders, *interpretation.folders):  # the planner does the same, so the key gets its final name
         namer.claim(name)
     variables = plan_variables(interpretation, namer, base)
     keys = [planned for planned in variables.fields if not planned.spec.shape and planned.spec.dtype.kind in "Oiu"]

@@ -1,4 +1,8 @@
-"""What each folder level of a path means."""
+"""Decides what each folder level of the sources' paths means: splits, classes, subjects, or nothing.
+
+A level is one depth of folders, so train/cat/1.jpg has the levels {train, test} and {cat, dog}. The rules give each
+level a field name, just as ``--path-fields split/label`` would. ``read_folders`` then gives every file its values.
+"""
 
 from __future__ import annotations
 
@@ -23,26 +27,28 @@ from zarrloader.sources.nifti import NIFTI
 from zarrloader.sources.whole_files import AUDIO, IMAGE
 from zarrloader.text import listing
 
-#: In ``--path-fields``: a level that makes no field, and an ending that makes the levels count from the top.
+#: In ``--path-fields``, "_" is a level that makes no field, and a final "..." makes the levels count from the top.
 IGNORED, DEEPER = "_", "..."
 FOLDER = "folder"
-#: Among more folders, names such as train_station and test_tube are classes.
+#: In a level with more folders than this, names such as train_station and test_tube are classes.
 _MOST_SPLITS = 6
 
 
 @dataclass
 class FolderTree:
-    """The folders of some files. ``named`` grows as the rules give each level its meaning."""
+    """The folders that some files lie in. The rules fill in ``named``, one level at a time."""
 
+    #: The distinct folders, each as the tuple of its levels.
     paths: Collection[tuple[str, ...]]
     of_media: bool = False
     of_tables: bool = False
     #: How many levels lie above the folders that were given as sources.
     source_depth: int = 0
-    #: How many samples the files make, where that is known.
+    #: How many samples the files make, if that is known.
     samples: float = float("inf")
-    #: Whether they are recordings or scans, which are usually kept in a folder for each subject.
+    #: Whether the files are recordings or scans, which people usually keep in a folder for each subject.
     of_subjects: bool = False
+    #: The field name that each level has been given so far, by the level's number from the top.
     named: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -50,10 +56,16 @@ class FolderTree:
         self.is_even = all(len(path) == len(self.levels) for path in self.paths)
 
     def place_of(self, name: str) -> int | None:
+        """Return the number of the level that has been given this field name, if any."""
         return next((number for number, own in self.named.items() if own.removesuffix(OPTIONAL) == name), None)
 
     def name_levels(self, rules: Sequence[GuessRule[FolderLevel]], taken: Collection[str] = ()) -> tuple[Reason, ...]:
-        """Each rule in turn names the first level that it applies to, unless its field is given out already."""
+        """Apply the rules in order, and return the reasons. Each rule names the levels without a name that it applies
+        to.
+
+        A field name is given only once, and never one that is ``taken``. Only "_" and "folder" may be given several
+        times.
+        """
         reasons = []
         for rule in rules:
             name = rule.answer.removesuffix(OPTIONAL)
@@ -69,7 +81,7 @@ class FolderTree:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """As ``--path-fields`` has them."""
+        """The names of the levels, as ``--path-fields`` would give them."""
         depth = max(len(self.levels), max(self.named, default=0) + 1)
         names = tuple(self.named.get(number, IGNORED) for number in range(depth))
         if set(names) == {IGNORED}:
@@ -78,6 +90,8 @@ class FolderTree:
 
 
 class FolderLevel(NamedTuple):
+    """One level of a tree, with the distinct folder names in it. This is what a rule looks at."""
+
     tree: FolderTree
     number: int
     folders: set[str]
@@ -88,26 +102,31 @@ class FolderLevel(NamedTuple):
 
     @property
     def is_worded(self) -> bool:
-        """Subjects, sessions and dates are numbered, and classes mostly are not."""
+        """Whether the names differ in more than numbers. Classes mostly do, and subjects, sessions and dates do not."""
         return self.varies and not words.only_numbers_differ(self.folders)
 
     @property
     def folder_count(self) -> int:
-        """How many folders it has under all parents."""
+        """How many folders the level has. Folders of one name under different parents count separately."""
         return len({path[: self.number + 1] for path in self.tree.paths})
 
     @property
     def recurs(self) -> bool:
+        """Whether the same names appear under several parents, as classes do under each site."""
         return self.varies and self.number >= self.tree.source_depth and len(self.folders) < self.folder_count
 
     def depth_below(self, name: str) -> int:
-        """0 unless a level above has that meaning."""
+        """Return how far this level lies below the level that has this field name, or 0 if it does not lie below it."""
         place = self.tree.place_of(name)
         return 0 if place is None else max(0, self.number - place)
 
 
 def is_split_level(folders: set[str]) -> bool:
-    """One such name among others is a class, as train is beside bus and car, but not beside query and gallery."""
+    """Whether these folder names are splits.
+
+    A single split's name among others is a class, as train is beside bus and car. Beside query and gallery it is a
+    split.
+    """
     known = {folder for folder in folders if folder.lower() in SPLIT_NAMES}
     if known == folders or len(known) > 1:
         return True
@@ -117,7 +136,10 @@ def is_split_level(folders: set[str]) -> bool:
 
 
 def _all_mention_splits(level: FolderLevel) -> bool:
-    """Where arrays or pictures lie at one depth, a pattern takes just the split's word out of such names."""
+    """Whether all names contain a split's name, as train_set does, and no pattern will pick that word out.
+
+    Arrays and pictures that lie at one depth get such a pattern, so this applies only to tables and uneven trees.
+    """
     has_no_pattern = level.tree.of_tables or not level.tree.is_even
     mentioned = [words.split_words([folder]) for folder in level.folders]
     return has_no_pattern and all(mentioned) and len(words.split_words(level.folders)) > 1
@@ -129,7 +151,7 @@ def _is_repeated_below(level: FolderLevel) -> bool:
 
 
 def _has_classes_in_some_splits(level: FolderLevel) -> bool:
-    """As train/cat and train/dog have beside test, or beside test/images."""
+    """Whether only held-out splits lack class folders, as with train/cat and train/dog beside test or test/images."""
     split = level.number - level.depth_below(SPLIT)
     between = level.tree.levels[split + 1 : level.number]
     if split == level.number or not all(map(_only_say_what_files_are, between)):
@@ -156,6 +178,7 @@ def _only_say_what_files_are(level: FolderLevel) -> bool:
 
 
 def _number_the_classes(level: FolderLevel) -> bool:
+    """Whether folders of media are named like id10001, or are 0 and 1 under several parents."""
     are_ids = level.varies and all(re.fullmatch(r"id\d+", folder) for folder in level.folders)
     return level.tree.of_media and (are_ids or (level.recurs and level.folders == {"0", "1"}))
 
@@ -180,16 +203,17 @@ def _repeat_the_splits(level: FolderLevel) -> bool:
 
 
 def _name_subjects(level: FolderLevel) -> bool:
-    """They get their field from the whole path, since a file's own name may have the subject."""
+    """Such a level makes no field here. ``plan.subjects`` finds the subject in the whole path, file name included."""
     return level.tree.of_subjects and all(map(names_a_subject_or_session, level.folders))
 
 
 def _number_subjects(level: FolderLevel) -> bool:
-    """As 001 and rat01 do. Classes are seldom numbered with leading zeros."""
+    """Whether folders of recordings are numbered like 001 or rat01. Classes seldom have leading zeros."""
     is_padded = any(re.fullmatch(r"(?!class)\D*0\d+", folder.lower()) for folder in level.folders)
     return level.tree.of_subjects and level.varies and not level.is_worded and is_padded
 
 
+#: These rules recognise levels that are not classes. They run before the rules that pick a level for the classes.
 _NO_CLASSES: tuple[GuessRule[FolderLevel], ...] = (
     GuessRule(_name_subjects, IGNORED, SURE, "they are named as subjects or sessions"),
     GuessRule(_number_subjects, SUBJECT, LIKELY, "they are numbered as subjects are"),
@@ -198,6 +222,7 @@ _NO_CLASSES: tuple[GuessRule[FolderLevel], ...] = (
     GuessRule(_are_folds, "fold", SURE, "they are named as folds"),
     GuessRule(_only_say_what_files_are, IGNORED, SURE, "the name only says what the files are"),
 )
+#: The rules that are applied first.
 LEVELS: tuple[GuessRule[FolderLevel], ...] = (
     GuessRule(_is_repeated_below, IGNORED, SURE, "each holds a folder of its own name, as an unpacked archive does"),
     GuessRule(lambda level: is_split_level(level.folders), SPLIT, SURE, "they are named as splits"),
@@ -215,7 +240,7 @@ LEVELS: tuple[GuessRule[FolderLevel], ...] = (
         lambda level: level.varies and not level.tree.is_even, LABEL, LIKELY, "they are the first level that varies"
     ),
 )
-#: Where several levels still vary, and each file could be one sample.
+#: These pick the level of classes if several levels still vary after ``LEVELS``, and each file could be one sample.
 AMONG_SEVERAL: tuple[GuessRule[FolderLevel], ...] = (
     GuessRule(lambda level: level.tree.source_depth and level.recurs, LABEL, LIKELY, "they recur in the sources"),
     GuessRule(
@@ -225,10 +250,11 @@ AMONG_SEVERAL: tuple[GuessRule[FolderLevel], ...] = (
     GuessRule(_number_the_classes, LABEL, LIKELY, "they are 0 and 1 in each folder, or the ids of speakers or faces"),
     GuessRule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
 )
+#: These are applied once the level of classes has been picked among several.
 BELOW_CLASSES: tuple[GuessRule[FolderLevel], ...] = (
     GuessRule(lambda level: level.varies and level.depth_below(LABEL), SUBJECT, LIKELY, "they vary below the classes"),
 )
-#: In a pattern every level that varies needs a placeholder, since files pair by them.
+#: The rules for making a pattern. There, every level that varies needs a placeholder, since files pair by them.
 IN_PATTERNS: tuple[GuessRule[FolderLevel], ...] = (
     *_NO_CLASSES,
     GuessRule(lambda level: level.is_worded, LABEL, LIKELY, "they are words and not numbers"),
@@ -243,15 +269,18 @@ IN_PATTERNS: tuple[GuessRule[FolderLevel], ...] = (
 
 
 class FolderFields(NamedTuple):
-    #: A field name for each of the last folder levels, or of the first.
+    """The fields that come from folder names."""
+
+    #: The value of ``--path-fields``: a name for each of the last levels, or for the first ones if it ends in "...".
     levels: tuple[str, ...]
-    #: For each level that is a field, every source's folder.
+    #: For each level that is a field, the folder of every source in turn.
     values: dict[str, list[str]]
     notices: list[str]
     reasons: tuple[Reason, ...] = ()
 
 
 def are_media(files: Sequence[SourceFile]) -> bool:
+    """Whether any of the files is an image, a sound or a volume."""
     return any(file.contents.format in (IMAGE, AUDIO, NIFTI) for file in files)
 
 
@@ -263,6 +292,7 @@ def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> FolderT
 
 
 def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[str]) -> FolderFields:
+    """Return the fields from folders, as the recipe names them, or as the rules guess if it does not."""
     folders = _guess_folders(files, recipe) if recipe.path_fields is None else FolderFields(recipe.path_fields, {}, [])
     if not folders.levels:
         return folders
@@ -270,7 +300,7 @@ def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[
     if folders.levels[-1] == DEEPER:
         names = [_below_anchor(name, anchors) for name in names]
     elif recipe.path_fields is not None:
-        # Levels that are given may reach above the root, as when one file is appended.
+        # Given levels are looked up in the whole URL, since they may lie above the root, as when one file is appended.
         names = [file.source.url.rpartition("://")[2].lstrip("/") for file in files]
     return folders._replace(values=_values(names, folders.levels))
 
@@ -281,6 +311,7 @@ def _below_anchor(name: str, anchors: Sequence[str]) -> str:
 
 
 def _guess_folders(files: Sequence[SourceFile], recipe: Recipe) -> FolderFields:
+    """Apply the rules. Raise ``UnevenDepths`` if files lie at different depths and the rules cannot explain that."""
     tree = tree_of(files)
     reasons = tree.name_levels(LEVELS)
     notices = [f"F{each.about[1:]} become {each.answer}." for each in reasons if each.answer != "no field"]
@@ -313,7 +344,7 @@ def _guess_folders(files: Sequence[SourceFile], recipe: Recipe) -> FolderFields:
 
 
 class UnevenDepths(SourceError):
-    """No rule says what the folders mean. ``ways`` has path fields that would do, by their descriptions."""
+    """Files lie at different depths. ``ways`` maps a description to each value of ``--path-fields`` that would work."""
 
     def __init__(self, message: str, ways: Mapping[str, tuple[str, ...]] | None = None) -> None:
         super().__init__(message)
@@ -321,6 +352,7 @@ class UnevenDepths(SourceError):
 
 
 def _values(paths: list[str], levels: tuple[str, ...]) -> dict[str, list[str]]:
+    """Return, for each named level, the folder name that every path has there."""
     from_top = levels[-1] == DEEPER
     named = levels[:-1] if from_top else levels
     needed = sum(not (from_top and level.endswith(OPTIONAL)) for level in named)

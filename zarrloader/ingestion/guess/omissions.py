@@ -1,4 +1,7 @@
-"""A guess must account for the data: it may leave out neither most of it, nor the labels, nor siblings of a field."""
+"""Checks that a guess does not leave out something that matters. ``guesser`` stops the ingest if it does.
+
+A guess may not leave out the labels, a variable that is numbered like one that it takes, or most of the bytes.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,14 @@ from zarrloader.text import format_size, listing
 
 
 class SeriousOmission(NamedTuple):
+    """Something that must not be left out without asking, with the sentence that tells the user so."""
+
     problem: str
     omission: Omission
 
 
 def find_serious_omission(interpretation: Interpretation, elsewhere: Sequence[Omission]) -> SeriousOmission | None:
-    """``elsewhere`` is what patterns do not name at all."""
+    """Return the first serious omission, if any. ``elsewhere`` has the variables that no proposed pattern names."""
     counts = Counter(cohort for _, cohort in interpretation.groups)
     taken = {choice.example.variable.name for cohort in counts for choice in cohort.choices.values()}
     taken_bytes = sum(n * _bytes(c.example.variable) for cohort, n in counts.items() for c in cohort.choices.values())
@@ -57,6 +62,9 @@ def find_serious_omission(interpretation: Interpretation, elsewhere: Sequence[Om
 
 
 def _omitted(cohort: CohortChoices, count: int, interpretation: Interpretation) -> Iterator[Omission]:
+    """Yield the variables that are left out of a cohort of ``count`` groups, apart from those that
+    describe features.
+    """
     group = cohort.example
     for variable in group.variables.values():
         if variable.is_coordinate:
@@ -74,10 +82,11 @@ def _omitted(cohort: CohortChoices, count: int, interpretation: Interpretation) 
 
 
 def _could_label_rows(variable: Variable, cohort: CohortChoices, interpretation: Interpretation) -> bool:
+    """Whether a variable that is named like a label could be the samples' labels, and not something else."""
     size, main = math.prod(variable.data.shape), cohort.choices[interpretation.variable_fields[0]]
-    if size <= 1:  # one value in one file says something about the whole data set
+    if size <= 1:  # a single value in the only file describes the whole data set
         return size == 1 and len(interpretation.groups) > 1
-    # FieldTrip and MNE call the names of channels labels, also in the structs that describe the sensors.
+    # FieldTrip and MNE use "label" for the names of channels, also inside the structs that describe the sensors.
     names_features = size in main.sample_shape
     lies_deeper = len(re.findall("[/.]", variable.name)) > len(re.findall("[/.]", main.example.variable.name))
     return not (names_features or (lies_deeper and cohort.example.contents.matlab))

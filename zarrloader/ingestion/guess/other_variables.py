@@ -1,4 +1,8 @@
-"""Whether a variable beside the main one has an entry for each sample, and along which axis."""
+"""Decides for each variable other than the main one whether it has an entry for each sample, and along which axis.
+
+``completion`` calls it. A variable that does not fit is left out with a reason, unless the user asked for it or it
+looks like a faulty field, and then the ingest stops.
+"""
 
 from __future__ import annotations
 
@@ -16,18 +20,24 @@ from zarrloader.sources.nifti import AFFINE, NIFTI
 from zarrloader.store.transaction import Mode
 from zarrloader.text import format_shape
 
+#: One field's variable and sample axis, in each cohort that has the variable.
 ChoiceByCohort = dict[SizedCohort, FieldChoice]
-#: An array that all samples share may be as long as fewer files by chance.
+#: With fewer files than this, a shared array may be as long as the number of files by chance.
 _FILES_BEYOND_CHANCE = 8
 
 
 class LeftOut(NamedTuple):
+    """A variable that does not become a field, and why."""
+
     variable: str
     reason: str
 
 
 def find_sample_axes(name: str, filled: list[SizedCohort], request: IngestRequest) -> ChoiceByCohort | LeftOut:
-    """A field's axis in each of the cohorts with rows that has its variable. At least one does."""
+    """Return a variable's sample axis in each cohort that has it, or the reason why it is left out.
+
+    ``filled`` are the cohorts that have rows. At least one of them must have the variable.
+    """
     present = [sized for sized in filled if name in sized.cohort.candidates]
     everywhere = [sized.cohort for sized in present]
     placed: ChoiceByCohort = {}
@@ -66,6 +76,7 @@ def find_sample_axes(name: str, filled: list[SizedCohort], request: IngestReques
 def _fit(
     name: str, sized: SizedCohort, everywhere: list[Cohort], request: IngestRequest, fits_elsewhere: bool
 ) -> FieldChoice | None:
+    """Return the variable's sample axis in one cohort, or None if it has no entry for each sample there."""
     recipe = request.recipe
     selector, selected = sized.cohort.candidates[name]
     is_an_affine = sized.cohort.example.contents.format == NIFTI and selected.variable.path == AFFINE
@@ -89,7 +100,7 @@ def _fit(
 
 
 def _is_meant_to_fit(name: str, variable: str, misfits: list[SizedCohort], placed: ChoiceByCohort) -> bool:
-    """Whether a variable that does not fit everywhere is a field with a fault, so that leaving it out would lose it."""
+    """Whether a variable that does not fit in some files is a faulty field, which must not be dropped in silence."""
     if placed:
         # With a single row anything fits, so that is no evidence.
         fitting_groups = sum(sized.cohort.size for sized in placed if sized.rows > 1)
@@ -112,7 +123,10 @@ def _wrong_count(name: str, misfit: SizedCohort, placed: ChoiceByCohort) -> Sour
 
 
 def refuse_list_for_all(interpretation: Interpretation) -> None:
-    """One array with an entry for each file is meant to be joined by order. Each sample would get all of it."""
+    """Stop if one array, with an entry for each file, is paired with every file.
+
+    The user probably expects its entries to go to the files in order, but every sample would get the whole array.
+    """
     count, (group, cohort) = len(interpretation.groups), interpretation.groups[0]
     for name, choice in cohort.choices.items() if count >= _FILES_BEYOND_CHANCE else ():
         source, lengths = group.source_of(name), [length for length in choice.example.shape if length > 1]

@@ -1,4 +1,8 @@
-"""Files that hold the same rows again: a whole beside its parts, or the folds of a cross-validation."""
+"""Stops an ingest whose files hold the same rows twice. ``guesser`` checks this when no field was named.
+
+The two cases are a file of all rows beside its parts, and the folds of a cross-validation. In both, test rows would
+also be stored as training rows.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from zarrloader.text import listing
 
 _WORDS_FOR_ALL = frozenset({"all", "full", "total", "whole", "complete", "combined", "merged"})
 _FOLD = re.compile(r"fold[-_]?([0-9]+)", re.IGNORECASE)
-#: The commands name each file, so they are of use only for a few.
+#: With more files than this, the check is skipped. The commands that it offers name every file.
 _MOST_FILES = 64
 
 
@@ -53,7 +57,7 @@ def refuse_overlaps(inventory: Inventory, request: IngestRequest) -> None:
 
 
 def _obstacles(files: Iterable[SourceFile]) -> Iterator[str]:
-    """What would stop an ingest of these files, such as a virtual dataset in an archive."""
+    """Yield the causes that would stop an ingest of these files, such as a virtual dataset in an archive."""
     for _, contents in files:
         yield from (
             variable.data.cause for variable in contents.variables if isinstance(variable.data, UnreadableArray)
@@ -62,7 +66,7 @@ def _obstacles(files: Iterable[SourceFile]) -> Iterator[str]:
 
 
 def _is_a_whole(file: SourceFile, files: Iterable[SourceFile]) -> bool:
-    """As X.npy is beside X_train.npy and X_test.npy, or X_all.npy beside X_1.npy and X_2.npy."""
+    """Whether a file is as long as its namesakes together, as X.npy is beside X_train.npy and X_test.npy."""
     name, shape = file.source.name, _largest_shape(file)
     if not shape or split_words([name]):
         return False

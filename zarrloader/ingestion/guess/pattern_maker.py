@@ -1,4 +1,8 @@
-"""One pattern for many file names."""
+"""Makes one pattern, such as ``{split}/img_{_}.png``, from the paths of many files.
+
+The guess uses such patterns as its ``--field`` values. They are recorded, so they should match the files of a later
+append too.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +31,9 @@ _TOKEN = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 _ANY = "{_}"
 _SPLITS: GuessRule[object] = GuessRule(always, f"the field {SPLIT}", SURE, "each mentions a split")
 _WORD_OR_SEPARATOR = re.compile(r"[^-_. ]+|.", re.DOTALL)
-#: Beside a split's name, more words than this are the names of samples.
+#: If more distinct words than this stand beside a split's name, they are the names of samples and not classes.
 _FEW_WORDS = 20
-#: As in X and X_test, where one name alone says that there are splits.
+#: Among up to this many names, one held-out name is enough to declare splits, as in X and X_test.
 _FEW_NAMES = 4
 _MOST_NUMBERS = 4
 #: With more distinct words than this in their names, files are not named after classes.
@@ -37,7 +41,7 @@ _MOST_CLASSES = 1000
 
 
 def levels_of(name: str) -> list[str]:
-    """Its folders, then its own name without the extension."""
+    """Split a path into its folders and the file's own name, without the extension."""
     folder, slash, file = without_compression(name).rpartition("/")
     return [*_folders_in(folder + slash), file.rpartition(".")[0] or file]
 
@@ -48,7 +52,7 @@ def _folders_in(prefix: str) -> list[str]:
 
 
 def split_word_level(paths: Sequence[list[str]]) -> int | None:
-    """The first level in which every path names a split."""
+    """Return the number of the first level in which every path names a split, if there is one."""
     for number in range(min(map(len, paths), default=0)):
         level, is_folder = {path[number] for path in paths}, number < len(paths[0]) - 1
         if (is_folder and is_split_level(level)) or all(map(_SPLIT_WORD.search, level)):
@@ -57,7 +61,10 @@ def split_word_level(paths: Sequence[list[str]]) -> int | None:
 
 
 def _telling_paths(families: list[list[str]]) -> list[list[list[str]]]:
-    """Each family's paths. One file stands for its folder, unless the files' own names could be the level of splits."""
+    """Return each family's paths as levels. To save time, one file stands for its whole folder where that is safe.
+
+    It is not safe if the files lie at different depths, or if their own names could be the level of splits.
+    """
     few = [[levels_of(name) for name in {name.rpartition("/")[0]: name for name in own}.values()] for own in families]
     examples = [path for own in few for path in own]
     if len(set(map(len, examples))) == 1 and not all(_SPLIT_WORD.search(path[-1]) for path in examples):
@@ -66,32 +73,33 @@ def _telling_paths(families: list[list[str]]) -> list[list[list[str]]]:
 
 
 def suffix_from(word: str, name: str) -> str:
-    """Such as _mask. Empty if the name does not have the word."""
+    """Return the end of a name from the separator before ``word``, such as _mask. Empty if the name lacks the word."""
     found = re.search(f"[-_. ]{re.escape(word)}.*", name) if word else None
     return found[0] if found else ""
 
 
 def names_some_splits(names: Collection[str]) -> bool:
-    """As train, test and external do, or X and X_test."""
+    """Whether some of the names are splits, as in train, test and external, or in X and X_test."""
     found = split_words(names)
     return len(found) > 1 or (bool(found & EVALUATION_NAMES) and len(names) <= _FEW_NAMES)
 
 
 @dataclass(frozen=True)
 class PatternMaker:
-    """Makes patterns with the same placeholders for each of several families of files."""
+    """Makes a pattern for each family of files. The patterns have the same placeholders, so that the files can pair."""
 
-    #: Names keep the ends that they share, or all but the numbers that vary, or only their family's word.
+    #: The styles of pattern for a file's own name. "ends" keeps the beginning and end that all names share. "numbers"
+    #: keeps everything but the numbers that vary. "{_}" keeps only the suffix with the family's word.
     SPELLINGS: ClassVar = ("ends", "numbers", _ANY)
 
-    #: The placeholder of each folder level that varies.
+    #: The placeholder for each folder level that varies, by the level's number.
     folders: Mapping[int, str]
     reasons: tuple[Reason, ...]
     #: Whether words that vary in the files' own names are classes.
     classes_in_names: bool
     #: The placeholder for a few words that vary beside a split's name, as in train_cat.
     beside_split: str
-    #: One of ``SPELLINGS``, or the pattern for the files' own names.
+    #: One of ``SPELLINGS``, or a ready pattern for the files' own names.
     spelling: str = "ends"
 
     @classmethod
@@ -102,7 +110,10 @@ class PatternMaker:
         taken: Collection[str],
         classes_in_names: bool = False,
     ) -> PatternMaker:
-        """Levels that tell the families apart are no placeholders, and no placeholder has a name that is taken."""
+        """Choose the placeholders for these families. None of them gets a name that is ``taken``.
+
+        ``field_level`` is the level that tells the families apart, so it gets no placeholder.
+        """
         files = [file for own in families.values() for file in own]
         paths = _telling_paths([[source.name for source, _ in own] for own in families.values()])
         folders = [{tuple(path[:-1]) for path in own} for own in paths]
@@ -127,7 +138,10 @@ class PatternMaker:
         return cls(names, reasons, classes_in_names, "kind" if LABEL in (*taken, *names.values()) else LABEL)
 
     def pattern(self, names: Sequence[str], word: str = "") -> str | None:
-        """``word`` is what names the family, whose digits are no number. None if there is no one pattern."""
+        """Return one pattern that matches all the ``names``, or None if there is none.
+
+        ``word`` is the word that names their family. Digits in it, as in t1, are kept and not taken for a number.
+        """
         paths = [levels_of(name) for name in names]
         if len({len(path) for path in paths}) > 1:
             return None
@@ -155,7 +169,11 @@ class PatternMaker:
             return None
 
     def _with_split(self, level: set[str], word: str, is_folder: bool) -> str:
-        """A word that tells files apart must become a field, or rows that it keeps apart would be mixed."""
+        """Return the pattern for a level whose names contain a split.
+
+        Any other word that varies there gets a named placeholder. Otherwise rows that the word keeps apart would be
+        mixed.
+        """
         if is_folder and is_split_level(level):
             return f"{{{SPLIT}}}"
         sides = []
@@ -170,13 +188,16 @@ class PatternMaker:
         return f"{{{SPLIT}}}".join(sides)
 
     def _side(self, texts: set[str], word: str, is_folder: bool) -> str:
+        """Return the pattern for some texts that have no split: a whole level, or the part before
+        or after the split.
+        """
         if self.spelling == "numbers" and (by_number := _number_by_number(texts)):
             return by_number
         if len(texts) == 1:
             text = next(iter(texts))
             if (is_folder and not is_archive(text)) or re.search("[0-9]", word):
                 return escape(text)
-            # So that the next such file can be appended.
+            # Even a single name has its numbers replaced, so that the next such file can be appended.
             return re.sub("[0-9]+(.*[0-9])?", _ANY, escape(text), count=1)
         if self.classes_in_names and not is_folder and (with_class := _with_words_as(LABEL, texts)):
             return with_class
@@ -185,7 +206,9 @@ class PatternMaker:
 
 
 def _number_by_number(texts: set[str]) -> str | None:
-    """For names that differ only in numbers, such as la_001_0000 and la_002_0000."""
+    """Return a pattern with {_} for each number that varies, as for la_001_0000 and la_002_0000. None if words vary
+    too.
+    """
     if not only_numbers_differ(texts):
         return None
     places = [set(place) for place in zip(*map(_TOKEN.findall, texts))]
@@ -195,7 +218,7 @@ def _number_by_number(texts: set[str]) -> str | None:
 
 
 def _with_words_as(placeholder: str, texts: set[str]) -> str | None:
-    """The words in which names differ, apart from their numbers, as one placeholder."""
+    """Return a pattern in which ``placeholder`` stands for the words in which the texts differ, or None if none do."""
     tokens = map(_WORD_OR_SEPARATOR.findall, texts)
     # class3 is a class, but part3 is not.
     outlines = {tuple(word if "class" in word.lower() else outline(word) for word in each) for each in tokens}
@@ -218,7 +241,10 @@ def _common_start(texts: Iterator[list[str]]) -> list[str]:
 
 
 def _shared_ends(texts: set[str], keeping_numbers: bool) -> tuple[str, str]:
-    """What all begin and end with, in whole words. Numbers are usually left out, as the next file may change them."""
+    """Return the whole words that all texts begin with, and those that they end with.
+
+    Without ``keeping_numbers`` both stop short of any number, since the next file may have another one.
+    """
     start = _common_start(map(_TOKEN.findall, texts))
     end = _common_start(_TOKEN.findall(text)[len(start) :][::-1] for text in texts)
     if keeping_numbers:

@@ -1,4 +1,7 @@
-"""One way to read the sources, as the options that it would add."""
+"""The ``Proposal``: one possible way to read the sources, as the options that it would add to the request.
+
+``arrangements`` makes proposals, and ``guesser`` tries them.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,12 @@ from zarrloader.ingestion.plan.interpretation import Reason
 
 
 class Omission(NamedTuple):
-    """A file or a variable that a reading leaves out."""
+    """A file or a variable that would be left out."""
 
     name: str
     nbytes: int
     is_label: bool
-    #: What ``--field`` would take it by, if it can be read at all.
+    #: The value of ``--field`` that would take it, if it can be read at all.
     where: str | None = None
     #: Why it cannot be read, if it cannot.
     reason: str | None = None
@@ -24,17 +27,23 @@ class Omission(NamedTuple):
 
 @dataclass(frozen=True)
 class Proposal:
-    #: Completes "The sources are read with ...". Empty for the default: files are parts, and variables are fields.
+    """Proposals for separate questions are combined with ``+``.
+
+    An empty proposal is the default: each variable is a field, and the files are joined end to end.
+    """
+
+    #: What is special about it. Each phrase completes "The sources are read with ...".
     phrases: tuple[str, ...] = ()
     fields: Mapping[str, str] = field(default_factory=dict)
     path_fields: tuple[str, ...] | None = None
     omissions: tuple[Omission, ...] = ()
+    #: The answers of the rules that led to it, for ``inspect``.
     reasons: tuple[Reason, ...] = ()
-    #: Fields are dropped if they do not fit the samples, all but these.
+    #: The fields that must be kept. Any other is dropped if it turns out not to fit the samples.
     required: tuple[str, ...] = ()
-    #: How many of the rules' answers it goes against.
+    #: How many of the rules' answers it goes against. Proposals with fewer are tried first.
     overruled: int = 0
-    #: Set where a rule was unsure of it, so that only the user can choose for or against it.
+    #: Whether it rests on an unsure rule, so that the user must choose between it and the alternatives.
     unsure: bool = False
 
     @property
@@ -42,7 +51,7 @@ class Proposal:
         return ", and ".join(self.phrases) or "each variable as a field, and the files end to end"
 
     def __add__(self, other: Proposal) -> Proposal:
-        """Both together. Where both name fields, the first counts."""
+        """Combine two proposals. If both have fields or path fields, those of the first count."""
         return Proposal(
             self.phrases + other.phrases,
             self.fields or other.fields,
@@ -56,7 +65,7 @@ class Proposal:
 
 
 def field_name(wanted: str, taken: Collection[str], fallback: str = "x") -> str:
-    """A name that needs no quoting, and that differs from the others in any letter case."""
+    """Make a field name that needs no quoting, and that differs from those in ``taken`` even if case is ignored."""
     name = re.sub(r"[\W_]+", "_", wanted).strip("_") or fallback
     folded = {other.lower() for other in taken}
     candidates = (f"{name}{number}" if number > 1 else name for number in range(1, len(folded) + 2))

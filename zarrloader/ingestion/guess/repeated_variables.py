@@ -1,7 +1,9 @@
-"""Which variables repeat: a group or a key for each sample, episode or class, as in ``data/demo_7/actions``.
+"""Recognises files that have a group or a key for each sample, episode or class, as in ``data/demo_7/actions``.
 
-Every variable starts as a template of its own. Where templates differ only in one number or word, and that
-runs over rows and not over fields, it becomes a placeholder and they merge.
+Such variables should be rows of one field, and not a field each. Every variable's name starts as a "template" of its
+own. If some templates differ only in one number or word, their "key", the table ``REPEATED_VARIABLES`` decides whether
+the key runs over rows. If so, the key becomes a placeholder and the templates merge, here to
+``data/demo_{episode}/actions``. That is repeated until nothing more merges. ``arrangements`` calls ``find_repeats``.
 """
 
 from __future__ import annotations
@@ -24,21 +26,22 @@ from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES, listing, natural_key
 
 ROWS, FIELDS = "rows of one field", "a field each"
-#: In a template, each placeholder is one character from here on, which no name holds.
+#: In a template, each placeholder is one private-use character, a "mark", so that it cannot clash with a name.
 _FIRST_MARK = 0xE000
 _MARKS = "\ue000-\ue00f"
-#: A template begins with one of these and a slash, which says in which family of files it is.
+#: A template begins with another such character and a slash. That character says which family of files it is from.
 _FIRST_FAMILY = 0xE010
 _MOST_PLACEHOLDERS = 4
+#: Alternatives are made by overruling the first few answers that are only likely.
 _MOST_DOUBTS = 3
-#: Two like groups may be two cameras, and three like arrays three views. More are rows.
+#: From these numbers on, like groups or arrays are rows. Two groups may be two cameras, and three arrays three views.
 _MANY_GROUPS, _MANY_ARRAYS = 3, 4
-#: A table seldom has so many columns of one type and nothing else.
+#: From this number on, names of one type are rows, since a table seldom has so many such columns and nothing else.
 _MANY_NAMES = 50
 
 
 class _KeyKind(Enum):
-    """What a placeholder would stand for, in the order in which they are tried."""
+    """The parts of a name that could be a key, in the order in which they are tried."""
 
     SPLIT = re.compile(SPLIT_WORD)
     NUMBER = re.compile("[0-9]+")
@@ -46,30 +49,36 @@ class _KeyKind(Enum):
     WORD = re.compile(r"[^\W\d_]+")
 
 
-#: A template's variables, by the values of its placeholders.
+#: The variables that one template stands for, by the values of its placeholders.
 _Leaves = dict[tuple[str, ...], Variable]
 
 
 class _TemplateMerge(NamedTuple):
-    """Templates that would become one, by the text in which they differ."""
+    """A template with a new placeholder, and the templates that it would replace, by their keys."""
 
     template: str
     members: dict[str, str]
 
 
 class RepeatedVariables(NamedTuple):
-    #: For each family of files, field names and variable patterns. Empty where each variable is a field of its own.
+    """One answer to which variables repeat."""
+
+    #: For each family of files, the variable patterns by field name. They are empty if nothing repeats.
     fields: list[dict[str, str]]
     placeholders: tuple[str, ...]
-    #: All but the fields.
+    #: The description, the reasons and the omissions. The caller adds the fields, once it has patterns for the files.
     proposal: Proposal
 
 
 def find_repeats(families: Sequence[Sequence[SourceFile]]) -> Iterator[RepeatedVariables]:
-    """By the rules, and then with one or two of their likely answers overruled. The families share placeholders."""
+    """Yield the rules' answer first, and then the results of overruling one or two answers that were only likely.
+
+    All the families get the same placeholders, so that their variables can pair.
+    """
     variables = [_plain_variables(files) for files in families]
     likeliest = _TemplateMerger(variables, ())
-    doubts = range(min(likeliest.doubts + 1, _MOST_DOUBTS) if likeliest.doubts else 0)  # one answer may raise another
+    # overruling one may raise one more
+    doubts = range(min(likeliest.doubts + 1, _MOST_DOUBTS) if likeliest.doubts else 0)
     seen = []
     for overruled in [(), *combinations(doubts, 1), *combinations(doubts, 2)]:
         repeats = (_TemplateMerger(variables, overruled) if overruled else likeliest).result()
@@ -79,7 +88,7 @@ def find_repeats(families: Sequence[Sequence[SourceFile]]) -> Iterator[RepeatedV
 
 
 def _plain_variables(files: Sequence[SourceFile]) -> list[Variable]:
-    """Each name once. None where the format itself says what its variables are."""
+    """Return one variable for each distinct name. The list is empty if the format says what its variables mean."""
     found: dict[str, Variable] = {}
     if all(len(file.contents.variables) < 2 for file in files):
         return []
@@ -107,7 +116,7 @@ def _from_level_of(mark: str, template: str) -> str:
 
 
 def _without_overlap(merges: list[_TemplateMerge]) -> list[_TemplateMerge]:
-    """A name with two split words is in two merges, of which the first counts."""
+    """Keep only the first merge that each template is in. A name with two split words is in two."""
     used: set[str] = set()
     kept = []
     for merge in merges:
@@ -118,6 +127,11 @@ def _without_overlap(merges: list[_TemplateMerge]) -> list[_TemplateMerge]:
 
 
 class _TemplateMerger:
+    """Merges templates for as long as the rules say that keys are rows.
+
+    ``overruled`` has the positions, among the answers that are only likely, of those that are to be reversed.
+    """
+
     def __init__(self, families: Sequence[list[Variable]], overruled: Collection[int]) -> None:
         self._families = len(families)
         self._templates: dict[str, _Leaves] = {
@@ -127,15 +141,18 @@ class _TemplateMerger:
         }
         self._overruled = overruled
         self._rejected: set[frozenset[str]] = set()
-        #: The placeholders so far, and a few values of the last one.
+        #: The names of the placeholders so far.
         self.names: list[str] = []
+        #: For each placeholder, a few of its values, for the description.
         self._examples: list[str] = []
         self._reasons: list[Reason] = []
+        #: How many answers so far were only likely.
         self.doubts = 0
         while len(self.names) < _MOST_PLACEHOLDERS and self._merge_once():
             pass
 
     def _merge_once(self) -> bool:
+        """Add one placeholder, for the first set of merges whose keys are rows. Return whether there was such a set."""
         for kind in _KeyKind:
             for merges in self._candidates(kind):
                 keys = frozenset(merges[0].members)
@@ -159,7 +176,7 @@ class _TemplateMerger:
         return False
 
     def _candidates(self, kind: _KeyKind) -> Iterator[list[_TemplateMerge]]:
-        """Sets of merges that share their keys, the one with the most data first."""
+        """Yield the sets of merges that would share one placeholder, starting with the set that has the most data."""
         mark = chr(_FIRST_MARK + len(self.names))
         members: dict[str, dict[str, str]] = {}
         for template in self._templates:
@@ -183,10 +200,10 @@ class _TemplateMerger:
             ending = _from_level_of(mark, lead.template)
             merges, used = [lead], set(lead.members.values())
             for template, own in members.items():
-                # One that lacks keys comes along too, so that what it lacks is named.
+                # A template that lacks some keys is merged too, so that an error can name what it lacks.
                 same_place = before[2:] != "" and template.startswith(before + mark)
                 same_keys = len(own) > 1 and 2 * len(own.keys() & keys) >= len(own.keys() | keys)
-                # cat/1 and dog/2 count the same thing, with other numbers.
+                # In cat/1 and dog/2 the numbers count the same thing, though the two have no number in common.
                 same_ending = kind is _KeyKind.NUMBER and _from_level_of(mark, template) == ending
                 if (same_keys or same_ending or (same_place and own.keys() <= keys)) and used.isdisjoint(own.values()):
                     merges.append(_TemplateMerge(template, own))
@@ -202,6 +219,7 @@ class _TemplateMerger:
             }
 
     def result(self) -> RepeatedVariables:
+        """Turn the merged templates into fields. Templates that most samples lack become omissions."""
         families: list[dict[str, str]] = [{} for _ in range(self._families)]
         if not self.names:
             return RepeatedVariables(
@@ -227,7 +245,7 @@ class _TemplateMerger:
             whole = re.sub(f"[^/.]*[{_MARKS}][^/.]*", "", template[2:])
             namesakes = [other for other, name in zip(taken, leaves_of) if name == leaf and other[0] == template[0]]
             fields[field_name(leaf if len(namesakes) == 1 else whole, fields)] = template
-        # A placeholder gives way to a variable of its name.
+        # A placeholder is renamed if a field has its name.
         in_use = [name for fields in families for name in fields]
         self.names = [field_name("key", [*in_use, *self.names]) if name in in_use else name for name in self.names]
         used = [ord(mark) - _FIRST_MARK for mark in sorted(marks[lead])]
@@ -242,7 +260,9 @@ class _TemplateMerger:
 
     @staticmethod
     def _plain_name(template: str) -> str:
-        """The last level that says more than that it is numbered."""
+        """Return a template's field name: its last level that is more than a counter such as
+        demo_7. The default is x.
+        """
         for level in reversed(re.split("[/.]", template[2:])):
             name = field_name(re.sub(f"[{_MARKS}]", "", level), (), fallback="")
             only_counts = name != level and (
@@ -254,28 +274,32 @@ class _TemplateMerger:
 
 
 class _SiblingFacts:
-    """What the rules know of some merges, of which the first holds the most data."""
+    """What the rules know about one set of merges. The first merge holds the most data."""
 
     def __init__(self, kind: _KeyKind, merges: list[_TemplateMerge], templates: Mapping[str, _Leaves]) -> None:
         self.kind, self.numbered, self.keys = kind, kind is _KeyKind.NUMBER, list(merges[0].members)
         self.fields = [[templates[member] for member in merge.members.values()] for merge in merges]
         merged = {member for merge in merges for member in merge.members.values()}
-        #: The arrays that these merges leave alone.
+        #: The templates of arrays that these merges do not touch.
         self.outside = [leaves for name, leaves in templates.items() if name not in merged and not _is_scalar(leaves)]
         self.has_label = any(words.is_surely_a_label(re.sub(f"[{_MARKS}]", "", merge.template)) for merge in merges)
 
         before, _, after = merges[0].template.partition(max(re.findall(f"[{_MARKS}]", merges[0].template)))
-        #: What stands before the key in its level, such as demo_.
+        #: The text before the key in its level, such as demo_.
         self.prefix = re.split("[/.]", before)[-1]
+        #: Whether the keys name groups, with variables inside, and not the variables themselves.
         self.are_groups = bool(re.search("[/.]", after))
         self.have_keys_below = bool(re.search(f"[{_MARKS}]", after))
         self.arrays = [variable.data for leaves in self.fields[0] for variable in leaves.values()]
         self.are_matrices = sum(length > 1 for length in self.arrays[0].shape) > 1
         lengths = [{key: variable.data.shape[:1] for key, variable in each.items()} for each in self.fields[0]]
+        #: Whether the first merge's arrays differ in length from key to key.
         self.uneven = any(own != lengths[0] for own in lengths)
+        #: For each merge, whether all its variables are single values.
         self.scalars = [all(map(_is_scalar, field)) for field in self.fields]
 
     def placeholder(self) -> str:
+        """Choose the name of the placeholder, which becomes a field."""
         if self.kind is _KeyKind.SPLIT:
             return SPLIT
         if self.numbered:
@@ -302,7 +326,7 @@ def _are_minor(s: _SiblingFacts) -> bool:
 
 
 def _are_columns(s: _SiblingFacts) -> bool:
-    """As f0, f1... are beside labels."""
+    """Whether another array is as long as each of these, as labels are beside the columns f0, f1 and so on."""
     ends = {length for length in (*s.arrays[0].shape[:1], *s.arrays[0].shape[-1:]) if length > 1}
     others = (variable.data.shape for leaves in s.outside for variable in leaves.values())
     return not s.uneven and any(ends & {*shape[:1], *shape[-1:]} for shape in others)

@@ -1,4 +1,7 @@
-"""Every guess is an ordered table of rules, in which the first rule that applies wins."""
+"""The form that every guess takes: an ordered table of rules, in which the first rule that applies wins.
+
+Each table has its own type of facts, which its rules look at. ``inspect`` prints the reason of the rule that won.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ Facts = TypeVar("Facts")
 
 
 class Confidence(IntEnum):
+    """How sure a rule is of its answer."""
+
     #: Ingest stops, with a command for each answer.
     UNSURE = 1
     #: Ingest goes on, and prints a command for the other answer.
@@ -24,7 +29,9 @@ UNSURE, LIKELY, SURE = Confidence
 
 
 class GuessRule(NamedTuple, Generic[Facts]):
-    #: A pure function of names and shapes.
+    """One row of a table: a condition, and the answer if the condition holds."""
+
+    #: The condition. It is a pure function of names and shapes, so it can be tested without files.
     applies: Callable[[Facts], object]
     answer: str
     confidence: Confidence
@@ -32,11 +39,12 @@ class GuessRule(NamedTuple, Generic[Facts]):
     reason: str
 
     def about(self, subject: str) -> Reason:
+        """Return the rule's answer about ``subject``, in the form that ``inspect`` shows."""
         return Reason(subject, self.answer, self.confidence.name.lower(), self.reason)
 
 
 def decide(rules: Sequence[GuessRule[Facts]], facts: Facts) -> GuessRule[Facts]:
-    """The last rule of a table always applies."""
+    """Return the first rule that applies. The last rule of a table must always apply."""
     return next(rule for rule in rules if rule.applies(facts))
 
 

@@ -1,4 +1,8 @@
-"""Whether a file, or a group of variables that patterns have paired, is one sample or a batch of them."""
+"""The rules that decide whether a file is one sample, or a batch of samples along some axis.
+
+``completion`` applies ``SAMPLE_OR_BATCH`` when no ``--sample-axis`` was given. If patterns have paired files or
+variables, the question is about each such group, and not about each file.
+"""
 
 from __future__ import annotations
 
@@ -19,36 +23,41 @@ from zarrloader.sources.protocol import Variable
 SAMPLE, BATCH = "one sample", "a batch of samples"
 #: An axis no longer than this holds a picture's colours.
 _MOST_CHANNELS = 4
-#: An array with more axes than a volume is as likely a batch of pictures.
+#: An array with more axes than a volume has is as likely to be a batch of pictures.
 _VOLUME_AXES = 3
-#: With two shapes, one of them may just be a batch that was saved wrongly.
+#: It takes this many distinct shapes to show that samples vary. Of only two, one may be a batch that was saved wrongly.
 _LEAST_SHAPES = 3
 
 
 @dataclass(frozen=True)
 class ArrayFacts:
-    """What the rules know of the groups."""
+    """What the rules know about the groups."""
 
     found: FieldCandidates
-    #: Whether the files lie in class folders, or a label table has one line for each.
+    #: Whether the files lie in class folders.
     in_class_folders: bool = False
+    #: Whether a label table has one line for each file.
     named_by_table: bool = False
-    #: The fields' patterns if those made the groups, and the placeholders and folders in which the groups differ.
+    #: The fields' patterns, if the groups were made by patterns.
     patterns: Mapping[str, str] = field(default_factory=dict)
+    #: The names of the placeholders and folder levels in which such groups differ.
     placeholders: Collection[str] = ()
-    #: The fields whose axes were given, so that their shapes are no evidence.
+    #: The fields whose axes the user gave. Their shapes say nothing about the main field.
     settled: Collection[str] = ()
 
     @cached_property
     def mains(self) -> list[Variable]:
+        """The main variable of each cohort."""
         return [cohort.candidates[self.found.names[0]].variable for cohort in self.found.cohorts]
 
     @cached_property
     def shapes(self) -> set[Shape]:
+        """The distinct shapes of the main variable."""
         return self.shapes_of(self.found.names[0])
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The main variable's shape in the first cohort."""
         return self.mains[0].data.shape
 
     def shapes_of(self, *names: str) -> set[Shape]:
@@ -57,17 +66,18 @@ class ArrayFacts:
 
     @cached_property
     def others(self) -> dict[str, tuple[int, ...]]:
-        """The shapes of the first group's further variables."""
+        """The shapes of the first cohort's other variables."""
         first = self.found.cohorts[0].candidates
         return {name: each.selected.shape for name, each in first.items() if name != self.found.names[0]}
 
     @cached_property
     def partners(self) -> list[tuple[int, ...]]:
-        """The shapes of the further fields that patterns name, apart from single values."""
+        """The shapes of the other fields that patterns name, apart from single values."""
         return [shape for name, shape in self.others.items() if name in self.patterns and math.prod(shape) > 1]
 
     @property
     def counters(self) -> list[str]:
+        """The placeholders that are neither splits nor classes, and so only tell the groups apart."""
         return [name for name in self.placeholders if name not in (SPLIT, LABEL)]
 
     @property
@@ -84,7 +94,7 @@ def _format_fixes_the_axis(a: ArrayFacts) -> bool:
 
 
 def _have_a_time_axis(a: ArrayFacts) -> bool:
-    """That alone does not say that a file in a class folder is more than one sample."""
+    """A time axis does not count if each file has one label, because such a file is one recording."""
     return any(main.axis is not None for main in a.mains) and not a.has_a_label_for_each_file
 
 
@@ -137,13 +147,14 @@ def _are_named_as_samples(a: ArrayFacts) -> bool:
 
 
 def _are_sequences(a: ArrayFacts) -> bool:
+    """Whether each group is one vector that has a class, or that has an id and its own length."""
     is_named = a.in_class_folders or (len(a.shapes) > 1 and _are_named_as_samples(a))
     is_list = any(main.data.elements for main in a.mains)
     return is_named and not is_list and not a.others and set(map(len, a.shapes)) == {1}
 
 
 def _look_like_batches(a: ArrayFacts) -> bool:
-    """Whether they differ only in length, or another variable has as many entries."""
+    """Whether the main arrays differ only in their first length, or another variable has an entry for each row."""
     if any(shape != a.shape and len(shape) == len(a.shape) and shape[1:] == a.shape[1:] for shape in a.shapes):
         return True
     return any(_shares_a_count(a.shape, name, shape) for name, shape in a.others.items() if name not in a.settled)
@@ -157,7 +168,10 @@ def _shares_a_count(main: tuple[int, ...], name: str, other: tuple[int, ...]) ->
 
 
 def _has_a_row_for_each(main: tuple[int, ...], other: tuple[int, ...]) -> bool:
-    """Labels have; a mask, which shares a picture's height and its width, has not."""
+    """Whether ``other`` has an entry for each row of ``main``, as labels do.
+
+    A mask of a picture's size does not count.
+    """
     long_main, long_other = ([length for length in shape if length > 1] for shape in (main, other))
     if len(long_other) == 1:
         return len(long_main) > 1 and long_other[0] in (main[0], main[-1])
@@ -173,7 +187,10 @@ def _are_few_whole_arrays(a: ArrayFacts) -> bool:
 
 
 def _has_an_unrelated_partner(a: ArrayFacts) -> bool:
-    """Such as a picture's few coordinates. Labels that are nearly as many as the rows are related, but wrong."""
+    """Whether a paired array has no length in common with the main one, as a picture's few coordinates have not.
+
+    An array that is nearly as long as the main one does not count. It is more likely a faulty list of labels.
+    """
     unlike = [shape for shape in a.partners if set(shape).isdisjoint(a.shape)]
     return any(len(a.shape) < 2 or not is_nearly(shape[0], a.shape[0]) for shape in unlike)
 

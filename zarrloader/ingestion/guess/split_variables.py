@@ -1,4 +1,7 @@
-"""Splits that variables' names declare, as in ``X_train`` and ``X_test``."""
+"""Finds splits in the names of variables, as in a file with ``X_train``, ``y_train``, ``X_test`` and ``y_test``.
+
+``completion`` then makes one group of variables for each split, so that both splits give the fields ``X`` and ``y``.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +17,16 @@ from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
-#: As in xtrain and testy, where no capital or separator shows the words.
+#: Matches names such as xtrain and testy, in which no capital or separator sets the words apart.
 _GLUED = re.compile(r"(?P<before>[xy]?)(?P<split>train|test|val)(?P<after>[xy]?)", re.IGNORECASE)
 _SEPARATORS = "_-/."
 
 
 class SplitName(NamedTuple):
+    """A variable's name, taken apart."""
+
     split: str
-    #: The rest of the name, which names the field.
+    #: The name without the split. It becomes the field's name.
     stem: str
 
 
@@ -39,7 +44,10 @@ def _parse_split_name(name: str) -> SplitName | None:
 
 
 def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) -> dict[str, SplitName]:
-    """By variable. It takes two splits to declare any, unless they are appended to a store that has some."""
+    """Return the split and the stem of each variable that names a split.
+
+    The result is empty unless two splits are named. For an append to a store that has splits, one is enough.
+    """
     names = {variable.name for file in files for variable in file.contents.variables if variable.role == "plain"}
     found = {name: parsed for name in names if (parsed := _parse_split_name(name))}
     if {parsed.stem.lower() for parsed in found.values()} == {"time"}:
@@ -51,13 +59,13 @@ def find_split_variables(files: Sequence[SourceFile], store_has_splits: bool) ->
     for split, stem in found.values():
         stems.setdefault(split, set()).add(stem.lower())
     if not stems.keys() & TRAINING_NAMES and len({frozenset(own) for own in stems.values()}) > 1:
-        return {}  # std_dev and p_val
+        return {}  # names such as std_dev and p_val are no splits
     enough = 1 if store_has_splits else 2
     return found if len({parsed.split for parsed in found.values()}) >= enough else {}
 
 
 def make_groups(files: Sequence[SourceFile], split_variables: Mapping[str, SplitName]) -> list[VariableGroup]:
-    """A group for each file, or for each split of a file that holds some. Training comes first."""
+    """Make a group for each file, or for each split in a file that holds several. The training split comes first."""
     groups = []
     named: dict[int, Mapping[str, Variable]] = {}  # for files that share their contents
     for file in files:

@@ -1,4 +1,7 @@
-"""Which files give no rows, since they hold only what never changes: an orography beside years of weather."""
+"""Finds the files that hold only static variables, such as an orography beside years of weather.
+
+These files give no rows. ``adding`` sets them apart before the guess, and ``plan.grids`` stores their variables.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +17,19 @@ from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.netcdf.meaning import usual_name
 from zarrloader.sources.protocol import Variable
 
-#: A variable's name and its dimensions apart from time. ERA5 calls both the orography and the geopotential z.
+#: A variable's name with its dimensions other than time. The name alone is not enough, since ERA5 uses z for two
+#: things.
 _Quantity = tuple[str, frozenset[str]]
 
 
 def find_static_files(
     inventory: Inventory, unnamed: Sequence[SourceFile], recipe: Recipe, known: Collection[str] | None
 ) -> list[SourceFile]:
-    """Among the inventory's files, and those that no pattern names.
+    """Return the static files among the inventory's files and the ``unnamed`` ones, which no pattern matches.
 
-    ``known`` has the static files of the store that is appended to, and is None if there is no store.
+    A file is static if it has at most one time step, is named as static or has a variable of its own, and shares a
+    dimension with the other files, which must form a series. ``known`` names the static files of the store that is
+    appended to, and is None if there is no such store.
     """
     timeless = [file for file in (*inventory.files, *unnamed) if _steps(file) <= 1 and _quantities(file)]
     if not timeless:
@@ -48,7 +54,9 @@ def _without(files: Sequence[SourceFile], others: Sequence[SourceFile]) -> list[
 
 
 def _named_or_unique(files: Sequence[SourceFile]) -> tuple[set[str], set[str]]:
-    """The URLs of the files whose names call them static, and of those that have a variable of their own."""
+    """Return the URLs of the files that are named as static, and of those that have a variable that
+    no other file has.
+    """
     counts = Counter(quantity for file in files for quantity in _quantities(file))
     outlines = Counter(outline(posixpath.basename(file.source.name)) for file in files)
     named, unique = set(), set()
@@ -63,7 +71,7 @@ def _named_or_unique(files: Sequence[SourceFile]) -> tuple[set[str], set[str]]:
 
 
 def _on_the_grid(found: list[SourceFile], others: list[SourceFile], recipe: Recipe) -> list[SourceFile]:
-    """Those that share a dimension with the files of rows."""
+    """Keep those of the ``found`` files that share a dimension with the files that give rows."""
     grid = {name for file in others for _, names in _quantities(file) for name in names}
     folded = {name for file in others for name in _folded_dimensions(file, recipe)}
     dimensions = ({name for _, names in _quantities(file) for name in names} for file in found)
@@ -80,7 +88,7 @@ def _quantities(file: SourceFile) -> dict[_Quantity, Variable]:
 
 
 def _steps(file: SourceFile) -> int:
-    """Along its times, or along whatever else the file says that samples run."""
+    """Return a file's length along time, or along any other axis that the file declares as its sample axis."""
     return max(
         (
             length
@@ -98,7 +106,7 @@ def _has_rows(variable: Variable) -> bool:
 
 
 def _are_a_series(files: Sequence[SourceFile], recipe: Recipe, is_continued: bool) -> bool:
-    """Whether the rows of all run along a time or a dimension of samples, and there is more than one."""
+    """Whether every file's rows run along time or a declared sample axis, and there is more than one row in all."""
     steps: Counter[str] = Counter()
     for file in files:
         timed = (each for each in file.contents.variables if _has_rows(each))
@@ -114,14 +122,14 @@ def _are_a_series(files: Sequence[SourceFile], recipe: Recipe, is_continued: boo
 
 
 def _folded_dimensions(file: SourceFile, recipe: Recipe) -> list[str]:
-    """With ``--sample-axis 0,1``, a file with a value for each series is not static."""
+    """Return the two dimensions of ``--sample-axis 0,1``. A file that varies along one of them is not static."""
     axes = max(file.contents.variables, key=lambda each: math.prod(each.data.shape)).named_axes
     numbers = (axis for axis in recipe.folds.get(MAIN, ()) if axis is not None and -len(axes) <= axis < len(axes))
     return [usual_name(axes[axis].name) for axis in numbers]
 
 
 def _is_a_field(file: SourceFile, others: Sequence[SourceFile], recipe: Recipe, anchors: Collection[str]) -> bool:
-    """Whether a ``--field`` names this file, or a variable that only it has."""
+    """Whether a ``--field`` names this file, or a variable that only this file has."""
     for pattern in file_patterns(recipe.fields):
         fits = (match_below(pattern, each.source.name, anchors) for each in others)
         if match_below(pattern, file.source.name, anchors) and not any(fits):

@@ -1,4 +1,7 @@
-"""A reading as options that say the same, and the options for reading its arrays the other way."""
+"""Suggestions, which are commands that a message offers the user, and the error that asks to choose among them.
+
+It also makes the most common suggestion: reading each array as one sample in place of many, or the other way round.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +16,14 @@ from zarrloader.ingestion.plan.volumes import is_of_volumes
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest
 
-#: A larger array is hardly one sample.
+#: An array with more values than this is not offered as one sample.
 _MOST_SAMPLE_VALUES = 1 << 24
-#: The last shard is usually shorter than the others. Sequences have more lengths than that.
+#: Files that are parts of one array have at most two lengths, as only the last is shorter. Sequences have more.
 _LENGTHS_OF_SHARDS = 2
 
 
 class Suggestion(NamedTuple):
-    """One way to go on."""
+    """A request that the user could run instead, with a few words on what it does."""
 
     description: str
     request: IngestRequest
@@ -36,11 +39,12 @@ class Suggestion(NamedTuple):
 
 
 def offer(heading: str, suggestions: Iterable[Suggestion], already_written: bool) -> str:
+    """Format a message with a command for each suggestion. With ``already_written``, the commands have --overwrite."""
     return "\n".join([heading, *(line for suggestion in suggestions for line in suggestion.lines(already_written))])
 
 
 class Undecided(SourceError):
-    """Only the user can choose between these options."""
+    """The ingest cannot go on until the user chooses one of the suggested commands."""
 
     def __init__(self, heading: str, suggestions: Iterable[Suggestion] = ()) -> None:
         self.heading, self.suggestions = heading, list(suggestions)
@@ -48,13 +52,13 @@ class Undecided(SourceError):
 
 
 def spelt_out(request: IngestRequest, interpretation: Interpretation) -> IngestRequest:
-    """The request with the reading's axes and folder levels."""
+    """Return the request with the interpretation's sample axes and folder levels as explicit options."""
     levels = interpretation.recipe.path_fields or request.recipe.path_fields
     return request.with_recipe(axes=interpretation.recipe.axes, path_fields=levels)
 
 
 def scalars_left_out(interpretation: Interpretation) -> list[str]:
-    """The variables that have one value for a whole group, by the names that their fields would have."""
+    """Return the field names of the variables that were left out and have one value in each group."""
     groups = [cohort.example for cohort in interpretation.cohorts]
     return [
         key
@@ -65,7 +69,10 @@ def scalars_left_out(interpretation: Interpretation) -> list[str]:
 
 
 def with_other_sample_axis(request: IngestRequest, interpretation: Interpretation) -> Suggestion | None:
-    """Batches where the reading has one sample in each group, and the other way round, if the shapes allow."""
+    """Suggest batches if each group is read as one sample, and the reverse.
+
+    None if the shapes or the format forbid it.
+    """
     main_key = interpretation.variable_fields[0]
     choices = interpretation.cohorts[0].choices
     main, companions = choices[main_key], {key: each for key, each in choices.items() if key != main_key}

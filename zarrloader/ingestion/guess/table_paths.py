@@ -1,4 +1,8 @@
-"""What the paths of tables declare: Hive's ``key=value`` folders, and splits as in train-00000-of-00002.parquet."""
+"""Finds fields in the paths of data tables: Hive's ``key=value`` folders, and splits as in
+train-00000-of-00002.parquet.
+
+``completion`` adds these to the fields that ``levels`` has found in other folders.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +21,9 @@ from zarrloader.text import listing
 
 _PARTITION = re.compile(r"([^=/]+)=([^/]*)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-#: How Hugging Face names the parts of a split, whatever that is called.
+#: How Hugging Face names the files of a split. The split may have any name.
 _SPLIT_PART = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?\.")
-#: As in adult.data and adult.test.
+#: Extensions that stand for splits, as in adult.data and adult.test.
 _SPLITS_BY_ENDING = {".data": "train", ".train": "train", ".test": "test"}
 
 
@@ -33,14 +37,14 @@ def _partitions_in(path: str) -> dict[str, str]:
 
 
 def partitions_of(files: Sequence[SourceFile], base: Store | None) -> dict[str, list[str]]:
-    """For each key, every file's value."""
-    # The folder that is appended may itself be a partition.
+    """Return every file's value for each partition key. A file without the key gets an empty text."""
+    # An append looks at the whole URL, since the folder that is appended may itself be a partition.
     found = [_partitions_in(file.source.url if base else file.source.name) for file in files]
     return {key: [own.get(key, "") for own in found] for key in dict.fromkeys(key for own in found for key in own)}
 
 
 def with_table_names(folders: FolderFields, files: Sequence[SourceFile], base: Store | None) -> FolderFields:
-    """``folders`` has what the other folders mean. An append goes by the store's fields."""
+    """Add the partitions and the splits in the tables' names to ``folders``. A column of the same name wins."""
     columns = {variable.name for file in files for variable in file.contents.variables}
     if LABEL in folders.values and LABEL in columns:
         folders = _with_label_as_folder(folders)
@@ -58,7 +62,7 @@ def with_table_names(folders: FolderFields, files: Sequence[SourceFile], base: S
 
 
 def _with_label_as_folder(folders: FolderFields) -> FolderFields:
-    """The tables have labels of their own."""
+    """Rename the field from class folders to ``folder``, because the tables have a column ``label`` of their own."""
     return FolderFields(
         tuple(FOLDER if level == LABEL else level for level in folders.levels),
         {FOLDER if level == LABEL else level: cells for level, cells in folders.values.items()},
@@ -67,7 +71,7 @@ def _with_label_as_folder(folders: FolderFields) -> FolderFields:
 
 
 def _splits(files: Sequence[SourceFile], store_has_splits: bool) -> list[str]:
-    """For each file, or none."""
+    """Return the split in each file's name, or an empty list if the names declare none."""
     splits = [_split_in(file.source.name.rpartition("/")[2]) for file in files]
     known = {split for split in splits if split and split.lower() in SPLIT_NAMES}
     if not store_has_splits and not (known and len(set(splits) - {None}) > 1):
@@ -85,5 +89,5 @@ def _split_in(name: str) -> str | None:
     words = [word for word in re.findall("[A-Za-z]+", name.rpartition(".")[0]) if word.lower() in SPLIT_NAMES]
     part = _SPLIT_PART.match(name)
     if part and (not words or part[1].startswith(words[0])):
-        return part[1]  # validation_matched
+        return part[1]  # the whole name counts, as in validation_matched
     return words[0] if len(words) == 1 else None if words else _SPLITS_BY_ENDING.get(ending_of(name))

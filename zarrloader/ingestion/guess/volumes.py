@@ -1,4 +1,8 @@
-"""Folders of NIfTI volumes give the fields ``image``, ``mask`` and ``id``, however their files are called."""
+"""Gives folders of NIfTI volumes the usual fields ``image``, ``mask`` and ``id``, whatever their files are called.
+
+It recognises the folders of the Medical Segmentation Decathlon and of nnU-Net, and renames the fields of any other
+proposal for volumes. ``arrangements`` calls it.
+"""
 
 from __future__ import annotations
 
@@ -25,13 +29,13 @@ from zarrloader.text import listing
 _ROLE_AND_SPLIT = re.compile(f"(images|labels)({'|'.join(SHORT_SPLITS)}|)")
 _CASE_AND_CHANNEL = re.compile(r"(.+)_(00[0-9][0-9])")
 _ANY, _ID = "{_}", f"{{{ID}}}"
-#: Where some files are gzipped and others are not.
+#: The end of a pattern that matches both .nii and .nii.gz.
 _EITHER_ENDING = f".nii{_ANY}{FILES_END}{IMAGE}"
 
 
 @dataclass(frozen=True)
 class SegmentationFolders:
-    """The files in folders such as imagesTr and labelsTr, as the Decathlon and nnU-Net have them."""
+    """The files in folders such as imagesTr and labelsTr. This is what the rules below look at."""
 
     images: Sequence[SourceFile]
     masks: Sequence[SourceFile]
@@ -42,7 +46,10 @@ class SegmentationFolders:
 
     @cached_property
     def channels(self) -> list[str]:
-        """Empty unless the images' names end in the numbers of channels. A case's own number may look the same."""
+        """The channel numbers that the images' names end in, as in case_0000 and case_0001. Empty if they have none.
+
+        A case's own number may look the same, so the masks' names or the grids must confirm them.
+        """
         cases: dict[str, dict[str, SourceFile]] = {}
         for file in self.images:
             if not (found := _CASE_AND_CHANNEL.fullmatch(_stem(file))):
@@ -69,6 +76,7 @@ SEGMENTATION_FOLDERS: tuple[GuessRule[SegmentationFolders], ...] = (
 
 
 def pair_segmentation_folders(files: Sequence[SourceFile]) -> Proposal | None:
+    """Propose fields for the folders of a Decathlon or of nnU-Net. None if the files lie otherwise."""
     roles: dict[str, list[SourceFile]] = {"images": [], "labels": []}
     for file in files:
         if found := _ROLE_AND_SPLIT.fullmatch(_folder(file)):
@@ -89,7 +97,8 @@ def pair_segmentation_folders(files: Sequence[SourceFile]) -> Proposal | None:
     if len(task.channels) > 1:
         fields = {f"{IMAGE}_{int(each)}": f"{images}_{each}{_ending(task.images)}" for each in task.channels}
     if task.masks:
-        # Held-out images have no masks, and may come in a later append. Training images are checked with the grids.
+        # The mask is optional, since held-out images have none and may come in a later append. ``plan.volumes`` checks
+        # that every training image has one.
         fields[MASK] = f"{top}labels{split}/{_ID}{_ending(task.masks)}" + OPTIONAL * task.has_splits
     phrases = (f"{listing(fields)} for each case",)
     return Proposal(phrases, fields, reasons=(rule.about("the volumes"),), required=tuple(fields))
@@ -119,7 +128,7 @@ def _are_on_one_grid(files: Collection[SourceFile]) -> bool:
 
 
 def with_usual_names(proposal: Proposal, files: Sequence[SourceFile]) -> Proposal:
-    """The same pairs, with ``image`` for a lone input, ``mask`` for a lone mask, and ``id`` for the case."""
+    """Rename a proposal's only input to ``image`` and its only mask to ``mask``, and add ``{id}`` for the case."""
     if len(file_patterns(proposal.fields)) < max(2, len(proposal.fields)):
         return proposal
     masks = list(filter(names_a_mask, proposal.fields))
@@ -135,7 +144,7 @@ def with_usual_names(proposal: Proposal, files: Sequence[SourceFile]) -> Proposa
 
 
 def _with_id(patterns: list[str], files: Sequence[SourceFile]) -> list[str]:
-    """A folder names the case if each has its own. Otherwise the files' own names do."""
+    """Put ``{id}`` into the patterns: for a folder if each case has its own, and otherwise in the files' names."""
     first = compile_pattern(patterns[0])
     paths = [levels_of(file.source.name) for file in files if first.match(file.source.name) is not None]
     for level, folders in zip(first.text.split("/")[:-1], zip(*paths)):
@@ -151,7 +160,9 @@ def _with_id(patterns: list[str], files: Sequence[SourceFile]) -> list[str]:
 
 
 def _with_id_in_names(patterns: list[str]) -> list[str]:
-    """The id is the beginning that the files of a case share, or else the number in volume-3 and segmentation-3."""
+    """Put ``{id}`` for the beginning that a case's files share, or else for the number in volume-3
+    and segmentation-3.
+    """
     stems = [pattern.rpartition("/")[2].removesuffix(f".{_ANY}") for pattern in patterns]
     before, varying, _ = os.path.commonprefix(stems).rpartition(_ANY)
     if not varying or "{" in before.replace(_ANY, ""):

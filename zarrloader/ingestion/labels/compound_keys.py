@@ -1,4 +1,8 @@
-"""Keys of several columns, such as file and barcode, and keys that several samples share, such as a patient."""
+"""Finds keys of several columns, such as file and barcode, and keys that several samples share, such as a patient.
+
+``keys`` turns to this when no single column names each file or sample once. Columns are first matched with the
+``KeyComponent`` objects whose values they hold, and then combinations of those matches are tried, the smallest first.
+"""
 
 from __future__ import annotations
 
@@ -15,23 +19,23 @@ from zarrloader.tables.grid import CellGrid
 from zarrloader.text import listing
 
 _MOST_KEY_COLUMNS = 4
-#: Each combination of this many pairings may be tried, at a pass over the samples.
+#: Only this many matches are combined, because trying a combination takes a pass over the samples.
 _MOST_COLUMN_MATCHES = 12
 
 
 class _ColumnMatch(NamedTuple):
-    """A column that holds values of a facet."""
+    """A column that holds values of one possible component of a key."""
 
     column: int
     component: KeyComponent
-    #: Whether the column is called what the field is.
+    #: Whether the column has the name of the component's field.
     by_name: bool
-    #: Of the facet's values, the share that the column holds.
+    #: The share of the component's distinct values that occur in the column.
     share: float
 
 
 class _CompoundMatcher(Matcher):
-    """Its items are the combinations of the facets' values that occur."""
+    """Matches several cells at once. Its items are the combinations of the components' values that occur."""
 
     def __init__(self, components: Sequence[KeyComponent], noun: str) -> None:
         self._components, self.noun = components, noun
@@ -54,21 +58,24 @@ class _CompoundMatcher(Matcher):
 
 
 class _KeyAttempt(NamedTuple):
+    """The result of trying one combination of columns as the key."""
+
     keyed: KeyedTable
-    #: How many of its columns are called what their fields are.
+    #: How many of the columns have the names of their fields.
     by_name: int
-    #: For each file or sample, its line's place in the grid; None unless each has exactly one.
+    #: For each file or sample, the position of its line in the grid. None unless each has exactly one line.
     places: tuple[int, ...] | None
 
     @property
     def is_near(self) -> bool:
+        """Whether the columns are probably the key of an incomplete table."""
         keyed = self.keyed
         is_a_part = self.by_name == len(keyed.key_columns) and 0 < keyed.matched == len(keyed.named)
         return is_a_part or 2 * keyed.matched >= len(keyed.matcher.items)
 
 
 def compound_key(table: LabelTable, components: Sequence[KeyComponent], noun: str) -> KeyedTable | None:
-    """The fewest columns that give each file or sample one line, or else those that come nearest."""
+    """Find the fewest columns that give each file or sample one line, or else the columns that come nearest to that."""
     for grids in table.grids():
         if keyed := table.one_of(filter(None, (_key_of(grid, components, noun) for grid in grids))):
             return keyed
@@ -83,12 +90,12 @@ def _key_of(grid: CellGrid, components: Sequence[KeyComponent], noun: str) -> Ke
         if exact := [attempt for attempt in attempts if attempt.places]:
             return _the_one(exact).keyed
         near += [attempt.keyed for attempt in attempts if attempt.is_near]
-    # It is the key of a part of a table, or joining by it will name the lines that are missing or repeated.
+    # No key is exact. The nearest may be the key of a partial table. If not, the join will name the faulty lines.
     return max(near, key=lambda keyed: keyed.matched / len(keyed.matcher.items), default=None)
 
 
 def _column_matches(grid: CellGrid, components: Sequence[KeyComponent]) -> list[_ColumnMatch]:
-    """The likeliest first."""
+    """Match each column with the components whose values it holds. The likeliest matches come first."""
     found = []
     for column in range(grid.width):
         cells = {line.cell(column) for line in grid.lines}
@@ -111,11 +118,12 @@ def _column_matches(grid: CellGrid, components: Sequence[KeyComponent]) -> list[
 
 
 def _attempts(grid: CellGrid, matches: list[_ColumnMatch], size: int, noun: str) -> Iterator[_KeyAttempt]:
+    """Try each combination of ``size`` matches that could be a key."""
     named = {match for match in matches if match.by_name}
     for chosen in combinations(matches, size):
         if len({each.column for each in chosen}) < size or len({each.component for each in chosen}) < size:
             continue
-        # Numbers from 0 up are in any table. So samples share a line only where its header says by which fields.
+        # Any table has small numbers. So several samples may share a line only if the header names the key's fields.
         may_share = bool(named) and named == {each for each in chosen if each.component.is_field}
         enough_values = math.prod(len(each.component.matcher.items) for each in chosen) >= len(
             chosen[0].component.codes
@@ -127,7 +135,8 @@ def _attempts(grid: CellGrid, matches: list[_ColumnMatch], size: int, noun: str)
         matcher = _CompoundMatcher([each.component for each in in_order], noun)
         if may_share or is_a_folder or matcher.tells_all_apart:
             attempt = _attempt(grid, in_order, matcher)
-            # A column of classes names class folders too, but again and again, and 1 only seems to name 001.Auk.
+            # A column of classes matches class folders too, but on many lines each. And 1 matches 001.Auk only by
+            # chance.
             keyed = attempt.keyed
             is_chance = is_a_folder and keyed.by_numbers and not all(str(name).isdigit() for name in matcher.items)
             if not is_a_folder or (keyed.matched == len(keyed.named) and not is_chance):
@@ -145,6 +154,7 @@ def _attempt(grid: CellGrid, chosen: list[_ColumnMatch], matcher: _CompoundMatch
 
 
 def _the_one(exact: list[_KeyAttempt]) -> _KeyAttempt:
+    """Choose among exact keys by the columns' names. Raise ``SourceError`` if the best ones give different labels."""
     most = max(attempt.by_name for attempt in exact)
     first, *others = [attempt for attempt in exact if attempt.by_name == most]
     for other in others:

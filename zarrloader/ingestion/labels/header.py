@@ -1,4 +1,8 @@
-"""The names of a table's columns, among titles, units and rows about other files."""
+"""Finds the header of a label table, once its key is known.
+
+Above the first line that names a sample there may be a title, a header, a line of units, and lines about other files.
+The header is the last of those that does not look like data or units.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf
 
 
 def column_names(table: KeyedTable, header: list[str], used: list[Line]) -> dict[int, str]:
-    """By position, the columns that have values in the lines that are used, apart from the key."""
+    """Return the name of each column that has a value in the ``used`` lines, by position. The key is left out."""
     origin = table.grid.origin
     width = max(len(line.cells) for line in used)
     columns = [i for i in range(width) if i not in table.key_columns and any(line.cell(i) for line in used)]
@@ -40,12 +44,15 @@ def column_names(table: KeyedTable, header: list[str], used: list[Line]) -> dict
 
 
 def empty_columns(header: list[str], used: list[Line]) -> list[str]:
-    """The columns that have a name, and no value in the lines that are used."""
+    """Return the names of the columns that have no value in the ``used`` lines."""
     return [name for i, name in enumerate(header) if name and not any(line.cell(i) for line in used)]
 
 
 def header_of(table: KeyedTable, used: list[Line]) -> list[str]:
-    """Empty if there is none. ``used`` are the lines that name something, in the table's order."""
+    """Return the header's cells, or an empty list if there is none.
+
+    ``used`` are the lines that name an item, in order.
+    """
     header = _find_header(table, first_used=table.grid.lines.index(used[0]))
     return ["", *header] if header and _lacks_name_of_key(table, header, used) else header
 
@@ -71,7 +78,7 @@ def _find_header(table: KeyedTable, first_used: int) -> list[str]:
 
 
 def _is_a_name(table: KeyedTable, line: Line, column: int) -> bool:
-    """Whether a cell of the key is a file's name, or one that other lines have too, which no header is."""
+    """Whether a cell in a key column is data: a file's name, or a value that other lines have too."""
     cell = line.cell(column)
     if len(table.key_columns) > 1:
         if any(other.cell(column) == cell and other.cells != line.cells for other in table.grid.lines):
@@ -87,7 +94,10 @@ def _values(table: KeyedTable, line: Line) -> list[tuple[int, str]]:
 
 
 def _lacks_name_of_key(table: KeyedTable, header: list[str], used: list[Line]) -> bool:
-    """R leaves out the name of its row names. An unquoted decimal comma looks much the same."""
+    """Whether the header is one cell short because R wrote it without a name for the row names.
+
+    An unquoted decimal comma also makes lines longer than the header, so that case is ruled out.
+    """
     one_short = table.key_columns == (0,) and all(len(line.cells) > len(header) and line.cells[-1] for line in used)
     split_decimals = any(re.fullmatch("[+-]?[0-9]+,[0-9]+", ",".join(line.cells[-2:])) for line in used)
     return one_short and not (split_decimals and table.grid.delimiter == ",")

@@ -1,4 +1,9 @@
-"""Several tables and lists as one table, with a cell for each file or sample."""
+"""Merges all the label tables and lists of an ingest into one set of columns, with a cell for each file or sample.
+
+Tables may cover different splits or give different columns, and lists may declare splits. Tables that overlap must
+agree, and every sample needs a label unless its whole split has none. ``guess.label_tables`` calls ``join_tables``. A
+"part" here is one table that has been joined by itself.
+"""
 
 from __future__ import annotations
 
@@ -26,13 +31,14 @@ _CALLED_LIKE_SPLITS = re.compile(r"(data[_ ]?)?(split|set|subset|partition|usage
 
 @dataclass(frozen=True)
 class EarlierLabels:
-    """What the store that is appended to says about labels."""
+    """What the store that is appended to already has. It is empty for a new store."""
 
     fields: Collection[str] = ()
-    #: The columns that tables have given it.
+    #: The columns that label tables have given the store.
     columns: Sequence[str] = ()
     classes: Collection[str] = ()
     splits: Collection[str] = ()
+    #: The splits that had no labels.
     unlabelled: Collection[str] = ()
 
     @classmethod
@@ -44,6 +50,11 @@ class EarlierLabels:
         return cls(kinds.keys(), recipe.label_columns, classes, splits, recipe.unlabelled)
 
     def may_lack_labels(self, split: str) -> bool:
+        """Whether a whole split may go without labels.
+
+        A new store allows that for any named split. An append allows it for the splits that were without labels before,
+        and for new splits that are not for training.
+        """
         if split == UNLISTED or split in self.unlabelled:
             return True
         return bool(split) and not (self.fields and (split in self.splits or is_training_name(split)))
@@ -51,25 +62,29 @@ class EarlierLabels:
 
 @dataclass(frozen=True)
 class JoinedLabels:
+    """The cells of all the label tables, as text. ``plan.label_fields`` parses them into fields."""
+
+    #: The tables' names, for messages.
     origin: str
-    #: The fields by which tables name samples. Empty if they all name files.
+    #: The fields by which the tables identify samples, for messages. It is empty if they all name files.
     key: str
-    #: Whether there is a cell for each row, or else for each file.
+    #: Whether the columns have a cell for each row. Otherwise they have one for each file.
     by_row: bool
     columns: Mapping[str, list[str]]
-    #: The columns whose cells hold the values of several lines, each on a line of its own.
+    #: The columns in which a sample had several lines, such as captions or boxes. Newlines separate those in the cell.
     several: Collection[str]
-    #: The fields from paths that are now among the columns, because the tables complete them.
+    #: The fields from paths that the tables have filled in for more files. They are now among ``columns``.
     completed: Sequence[str]
+    #: The column that declares the splits, if one does.
     split_column: str | None
-    #: The splits that have no line in some column's tables.
+    #: The splits in which no sample has a line for some column.
     unlabelled: Collection[str]
     #: The columns that make no field, because all their cells are empty.
     empty: tuple[str, ...]
     notices: tuple[str, ...]
-    #: For each column that has empty cells, what to say unless they mean no tags.
+    #: A notice for each column that has empty cells. It is not printed for a column of tags, where those mean no tags.
     gaps: Mapping[str, str]
-    #: Where one table gives all cells: its delimiter, and the line of each.
+    #: If one table gives all the cells, its delimiter, and in ``places`` the line number of each cell, for messages.
     delimiter: str = ""
     places: Sequence[str] = ()
 
@@ -77,9 +92,9 @@ class JoinedLabels:
 def join_tables(
     tables: Sequence[LabelTable], joiner: TableJoiner, from_paths: Mapping[str, Sequence[str]], earlier: EarlierLabels
 ) -> JoinedLabels:
-    """``from_paths`` has each file's split and class, where paths give those."""
+    """Join and merge the tables. ``from_paths`` has each file's split and class, as far as the paths give those."""
     parts = joiner.parts(tables)
-    # In an append, the table of another split names nothing.
+    # A table that names nothing is an error, except in an append, where it may be about another split.
     fitting = {part.table.location for part in parts}
     idle = [table for table in tables if table.location not in fitting and not table.is_submission]
     if idle and not earlier.fields:
@@ -109,6 +124,8 @@ def _no_label(origin: str, missing: Sequence[str | None], noun: str, only_empty:
 
 
 class _TableMerger:
+    """Fills the columns from each table in turn, and then settles the classes, the splits and the missing labels."""
+
     def __init__(
         self,
         tables: Sequence[LabelTable],
@@ -126,7 +143,7 @@ class _TableMerger:
         self._file_of = self._samples.describe().file_of_row if self._by_row else np.arange(len(self._samples.names))
         self._from_paths = {name: text_array(cells)[self._file_of] for name, cells in from_paths.items()}
         self._columns: dict[str, Array] = {}
-        #: For each column, which files or samples have a line for it.
+        #: For each column, a mask of the files or samples that have a line in a table with that column.
         self._has_line: dict[str, Array] = {}
         self._completed: list[str] = []
         self._notices: list[str] = []
@@ -166,14 +183,14 @@ class _TableMerger:
         return np.full(len(self._file_of), "", object)
 
     def _places(self, part: JoinedTable) -> tuple[Array, Array]:
-        """The files or samples that a part is about, and for each the place of its cells."""
+        """Return the numbers of the files or samples that a part covers, and for each the position of its cells."""
         if part.by_row == self._by_row:
             return part.numbers, np.arange(len(part.numbers))
         rows = self._samples.rows_of(part.numbers)
         return rows, np.searchsorted(part.numbers, self._file_of[rows])
 
     def _names(self, numbers: Sequence[int] | Array) -> list[str]:
-        """What messages call some files or samples."""
+        """Return the names that messages use for these files or samples."""
         files = [self._samples.names[self._file_of[number]] for number in numbers]
         if not self._by_row:
             return files
@@ -184,7 +201,7 @@ class _TableMerger:
         return [f"{values[number]} of {file}" if values else file for number, file in zip(numbers, files)]
 
     def _add(self, part: JoinedTable) -> None:
-        """Tables that overlap must agree."""
+        """Copy one table's cells into the columns. Raise ``SourceError`` if they contradict an earlier table."""
         if part.several and not part.by_row and len(self._samples.describe().file_of_row) > len(self._samples.names):
             raise SourceError(
                 f"{part.table.origin} has several lines for a file, and the files hold several samples. Add a column "
@@ -193,7 +210,7 @@ class _TableMerger:
         numbers, places = self._places(part)
         own = {name: text_array(cells)[places] for name, cells in part.columns.items()}
         own |= {name: np.full(len(places), "", object) for name in part.empty if name in self._earlier.fields}
-        # In an append, and in a table of tags, a line may be empty but for its key.
+        # A line with nothing but its key counts as a label only in an append, or in a table of tags.
         counts = bool(self._joiner.tags or self._earlier.fields) or np.any([each != "" for each in own.values()], 0)
         for name, cells in own.items():
             if name not in self._columns:
@@ -211,7 +228,7 @@ class _TableMerger:
             self._has_line[name][numbers] |= counts
 
     def _complete_classes(self) -> None:
-        """Where one split has class folders and another has a table, both give one field."""
+        """If some files lie in class folders and a column has the classes of the others, merge both into ``label``."""
         columns, of_folders = self._columns, self._from_paths.get(_LABEL)
         if of_folders is None or of_folders.all():
             return
@@ -225,7 +242,7 @@ class _TableMerger:
                 merged[fills] = given
                 if ((columns[name] == merged) | (columns[name] == "")).all():
                     del columns[name], self._has_line[name]
-                if _LABEL in columns:  # it has other values, so it gives way as it does to any class folders
+                if _LABEL in columns:  # a column label with other values is renamed, as beside any class folders
                     columns[f"{_LABEL}_1"], self._has_line[f"{_LABEL}_1"] = columns[_LABEL], self._has_line[_LABEL]
                 columns[_LABEL], self._has_line[_LABEL] = merged, has_line
                 self._completed.append(_LABEL)
@@ -233,7 +250,7 @@ class _TableMerger:
                 return
 
     def _settle_splits(self) -> tuple[str | None, Array]:
-        """The column that declares the splits, unless the paths do, and the split of each file or sample."""
+        """Return the column that declares the splits, if any does, and the split of each file or sample."""
         column = None
         if SPLIT in self._from_paths:
             splits = self._from_paths[SPLIT]
@@ -252,7 +269,12 @@ class _TableMerger:
         return column or SPLIT, listed
 
     def _listed(self, given: Array) -> Array | None:
-        """Each file's or sample's split, if the names of lists and tables declare any. One table's name does not."""
+        """Return the split of each file or sample if the names of the lists and tables declare splits, and otherwise
+        None.
+
+        The name of a single table of labels, such as train.csv, declares none. ``given`` has the splits from paths or a
+        column.
+        """
         named = {table.split for table in self._tables} - {""}
         with_column = (table for table in self._tables if SPLIT in table.titles() or split_codes(table.name))
         as_before = SPLIT in self._earlier.columns and not any(with_column)
@@ -266,7 +288,8 @@ class _TableMerger:
             raise SourceError(f"{self._origin} has only names, and its own name is no split's. Add a column of labels.")
         names = {split: set().union(*(part.names for part in parts)) for split, parts in by_split.items()}
         listed = self._blank()
-        for split in sorted(by_split, key=lambda split: -len(names[split])):  # each sample ends in its shortest list
+        # longest first, so that the shortest list wins
+        for split in sorted(by_split, key=lambda split: -len(names[split])):
             for part in by_split[split]:
                 numbers = self._places(part)[0]
                 for other, number in dict(zip(listed[numbers], numbers)).items():
@@ -278,14 +301,17 @@ class _TableMerger:
         return text_array(with_lists(given.tolist(), listed.tolist(), {*named, *by_split}))
 
     def _unlabelled(self, splits: Array) -> set[str]:
-        """The splits that lack some column altogether. Any other file or sample without a line stops the ingest."""
+        """Return the splits in which a column is missing altogether.
+
+        Raise ``SourceError`` for any other missing line.
+        """
         names = set(splits)
         may_lack = set(filter(self._earlier.may_lack_labels, names))
         of_boxes = {name for part in self._parts if part.has_boxes for name in part.columns}
         absent = [name for name in self._earlier.columns if name not in (*self._columns, *self._from_paths)]
         if not self._parts and not self._columns and may_lack != names:
             raise _no_key(self._tables[0], self._joiner)
-        if may_lack == names:  # otherwise the store says which fields it needs
+        if may_lack == names:  # otherwise the append itself reports the fields that are lacking
             for name in absent:
                 self._columns[name], self._has_line[name] = self._blank(), np.zeros(len(splits), bool)
         lacking: dict[str, list[str]] = defaultdict(list)

@@ -1,4 +1,8 @@
-"""Whether a label table names the files or their samples, and by what."""
+"""Finds the key of a label table: whether its lines name files or samples, and in which columns.
+
+File names in one column are tried first, then the values of a field of identifiers, and then ``compound_keys``. Small
+numbers and class names often match by chance, and most of the code here guards against that.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from zarrloader.ingestion.labels.table import KeyedTable, LabelTable
 
 
 def key_by_file(table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
-    """The table as it names the files, if it does at all."""
+    """Return the table with the key that names the files, or None if no columns name any."""
     keyed = table.keyed_by(samples.files)
     if keyed and (keyed.names_each_once or _is_surely_a_part(keyed)):
         return keyed
@@ -20,21 +24,24 @@ def key_by_file(table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
 
 
 def find_key(table: LabelTable, samples: SampleLookup, by_file: KeyedTable | None) -> KeyedTable | None:
-    """``by_file`` is from ``key_by_file``."""
+    """Return the table with its best key, by file or by sample. ``by_file`` is the result of ``key_by_file``."""
     if by_file and not by_file.repeats and by_file.names_each_once:
         return (_may_be_chance(by_file) and _surer_key(table, samples)) or by_file
     return by_file if by_file and _is_surely_a_part(by_file) else _choose_key(table, samples, by_file)
 
 
 def _is_surely_a_part(by_file: KeyedTable) -> bool:
-    """Whether most lines name one file each, and not by a number, which any column could hold."""
+    """Whether the table surely is about some of the files: most lines name one each, and not by a bare number."""
     named = by_file.named
     are_distinct = not by_file.is_vague and by_file.matched == len(named)
     return are_distinct and 2 * len(named) > len(by_file.grid.lines) and not by_file.by_numbers
 
 
 def _is_likelier(compound: KeyedTable, single: KeyedTable | None) -> bool:
-    """Than a column that does not name each item once. If neither does, the error is about the likelier one."""
+    """Whether a compound key is likelier than a single column that does not name each item once.
+
+    If neither fits exactly, the likelier one is used, so that the error names the right lines.
+    """
     if single is None or single.is_vague or set(single.key_columns) < set(compound.key_columns):
         return True
     # A table that only lacks some lines must not be joined by a column that happens to be called like a field.
@@ -42,13 +49,15 @@ def _is_likelier(compound: KeyedTable, single: KeyedTable | None) -> bool:
 
 
 def _may_be_chance(by_file: KeyedTable) -> bool:
-    """A label such as "a" or 1 names the file a.npz or 1.npz, but then most lines name none."""
+    """Whether the files may be named by chance, as the label "a" names a.npz. Most lines then name no file."""
     cells = [cell for line in by_file.grid.lines for cell in by_file.key(line)]
     return len(by_file.grid.lines) > 2 * by_file.matched and all(cell == without_any_extension(cell) for cell in cells)
 
 
 def _surer_key(table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
-    """A key that accounts for more lines than there are files, and is not just a column of row numbers."""
+    """Find a key of samples that matches more lines than there are files, and that is not just a
+    column of row numbers.
+    """
     if len(samples.describe().file_of_row) <= len(samples.names):
         return None
     keyed = _choose_key(table, samples, None)
@@ -59,6 +68,7 @@ def _surer_key(table: LabelTable, samples: SampleLookup) -> KeyedTable | None:
 
 
 def _choose_key(table: LabelTable, samples: SampleLookup, keyed: KeyedTable | None) -> KeyedTable | None:
+    """Return the best of the key by file, a field of identifiers and a compound key."""
     share_of_files = keyed.matched / len(samples.names) if keyed and not keyed.repeats else 0
     if share_of_files < 1:
         keyed = key_by_identifier(table, samples, share_of_files) or keyed
@@ -69,7 +79,10 @@ def _choose_key(table: LabelTable, samples: SampleLookup, keyed: KeyedTable | No
 
 
 def key_by_identifier(table: LabelTable, samples: SampleLookup, share_to_beat: float = 0) -> KeyedTable | None:
-    """Any column of small numbers names some samples, so a column that is called like its field comes first."""
+    """Find a column that matches a field of identifiers for more than ``share_to_beat`` of the samples.
+
+    Any column of small numbers matches some samples, so a column with the field's name is tried first.
+    """
     titles = table.titles()
     for name, matcher in sorted(samples.identifiers.items(), key=lambda item: item[0].casefold() not in titles):
         keyed = (name.casefold() in titles and table.keyed_by(matcher, name)) or table.keyed_by(matcher)

@@ -1,4 +1,4 @@
-"""Which files or samples a name in a table stands for."""
+"""Matchers, which look up the files or samples that the key cells of a label table's line stand for."""
 
 from __future__ import annotations
 
@@ -11,33 +11,38 @@ from collections.abc import Iterator, Sequence
 from zarrloader.sources.registry import extensions
 from zarrloader.tables.grid import clean
 
-#: It begins with a letter, so that the name 1.5 has none, and it may be compressed, as in .nii.gz.
+#: An extension begins with a letter, so the name 1.5 has none. It includes a compression, as in .nii.gz.
 _ANY_EXTENSION = re.compile(r"(?<=[^/])\.[a-z][a-z0-9]{0,4}(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 
 
 class Matcher(ABC):
-    #: What the table labels, and the word for one of them.
+    """Looks up key cells among some items, which are files or samples."""
+
+    #: The names of the things that a table can label.
     items: Sequence[str | None]
+    #: The word for one item in messages.
     noun: str
 
     @abstractmethod
     def match(self, *key: str) -> list[int]:
-        """The numbers of the items that a line's key cells name."""
+        """Return the numbers of the items that one line's key cells name."""
 
     def named_by(self, keys: set[str]) -> set[int]:
-        """The items that a column's cells name."""
+        """Return the numbers of all the items that the cells of one column name."""
         return {item for key in keys if key for item in self.match(key)}
 
     def item_of_each(self) -> Sequence[int]:
-        """For each file or sample. Most matchers' items are those themselves."""
+        """Return the item of each file or sample. They are the same, except where several samples share a key."""
         return range(len(self.items))
 
     def from_strict_to_loose(self) -> Iterator[Matcher]:
-        """This matcher, and those to try where it leaves items unnamed."""
+        """Yield this matcher, and then looser ones to try if it leaves some items without a line."""
         yield self
 
 
 class IdentifierMatcher(Matcher):
+    """Matches a sample by the value that it has in a field of identifiers."""
+
     noun = "sample"
 
     def __init__(self, identifiers: Sequence[str | None]) -> None:
@@ -55,7 +60,7 @@ class IdentifierMatcher(Matcher):
 
 
 class FileMatcher(Matcher):
-    """Matches a file by any ending of its path, with or without extension, or by a longer path."""
+    """Matches a file by its path, by the end of its path or by a longer path, with or without the extension."""
 
     noun = "file"
 
@@ -79,7 +84,7 @@ class FileMatcher(Matcher):
             path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", path)
         last = path.rpartition("/")[2].lower()
         if last not in self._last_parts and last.rpartition(".")[0] not in self._last_parts:
-            return []  # as for most cells of most columns, so this must be quick
+            return []  # the case for most cells of most columns, so it must be quick
         if found := self._whole.get(path) or self._endings.get(path) or self._folded.get(path.lower()):
             return found
         for ending in _endings(path)[1:]:
@@ -93,7 +98,7 @@ class FileMatcher(Matcher):
 
 
 class AnyExtensionMatcher(Matcher):
-    """Also takes cat.jpg for cat.npy, since tables often name the files that the arrays were made from."""
+    """Also matches cat.npy by cat.jpg, since tables often name the files that the arrays were made from."""
 
     noun = "file"
 
@@ -109,7 +114,7 @@ class AnyExtensionMatcher(Matcher):
 
 
 def without_extension(name: str) -> str:
-    """A name without the extension of a data file."""
+    """Remove a name's extension if it is that of a known format of arrays."""
     stem, extension = posixpath.splitext(name)
     return stem if extension.lower() in extensions() else name
 
@@ -119,6 +124,7 @@ def without_any_extension(name: str) -> str:
 
 
 def _forms(name: str) -> set[str]:
+    """Return a name with and without its extension."""
     forms = {name, posixpath.splitext(name)[0]}
     if name.endswith(".gz"):
         forms.add(without_any_extension(name))
@@ -126,7 +132,7 @@ def _forms(name: str) -> set[str]:
 
 
 def _endings(path: str) -> list[str]:
-    """A path, and then the same with one leading folder fewer each time."""
+    """Return a path, and each shorter one that is left when its leading folders are dropped one by one."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
 

@@ -1,4 +1,8 @@
-"""Whether the text files beside the samples are text, or lines of numbers as YOLO has."""
+"""Decides whether the small text files that belong to samples ("notes") hold text, or lines of numbers such as YOLO's
+boxes.
+
+``prepare`` calls it before the guess. The decision needs all the files of a field, so a file's reader cannot make it.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from zarrloader.store.store import Store
 
 
 def settle_notes(inventory: Inventory, recipe: Recipe, base: Store | None) -> Inventory:
-    """The files of one field are numbers only if all of them are, since a caption may well be "1 2 3"."""
+    """Read a field's notes as numbers if every one of them holds only numbers. A single caption may well be "1 2 3"."""
     notes = [file for file in inventory.files if file.contents.format == NOTE]
     if not notes:
         return inventory
@@ -31,7 +35,9 @@ def settle_notes(inventory: Inventory, recipe: Recipe, base: Store | None) -> In
     of_samples = {level for name in others for level in name.split("/")[:-1]}
 
     def field_of(name: str) -> str:
-        """Unless a pattern says so, a guess calls it after its folder or its extension."""
+        """Return the field that a note will belong to: the one whose pattern matches, or one named by folder or
+        extension.
+        """
         named = (field for field, pattern in patterns.items() if match_below(pattern, name, anchors))
         own_folders = (level for level in name.split("/")[:-1] if level not in of_samples)
         return next(named, "") or next(own_folders, ending_of(name)[1:])
@@ -47,7 +53,7 @@ def settle_notes(inventory: Inventory, recipe: Recipe, base: Store | None) -> In
 
 
 def _shape_of_numbers(field: str, files: list[SourceFile], base: Store | None) -> Shape | None:
-    """None for text. One number in each file is a class or a word."""
+    """Return the shape of the field's samples, or None if they stay text. A single number in each file stays text."""
     texts = [
         data for file in files if isinstance(data := file.contents.variables[0].data, NoteText) and data.are_numbers
     ]

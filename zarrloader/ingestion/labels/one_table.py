@@ -1,4 +1,7 @@
-"""One table of several: which of the files it is about, and its cells for those that it names."""
+"""Joins one label table to the files or samples, which gives a ``JoinedTable``. ``join`` then merges those.
+
+A table may be about only some of the files. Its folder and its name, as in train.csv, say which ones to try first.
+"""
 
 from __future__ import annotations
 
@@ -26,68 +29,80 @@ from zarrloader.tables.grid import SPACES, Line
 from zarrloader.text import listing
 
 _NUMBER = re.compile(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?|\[.*\]|", re.IGNORECASE)
-#: A caption has at least this many words on average, and a class has fewer.
+#: Cells with at least this many words on average are captions, and shorter ones are classes.
 _WORDS_OF_A_SENTENCE = 3
-#: The identifiers of so many tables are tried for one that names no file.
+#: A table that names no file is tried against the identifiers that up to this many other tables give.
 _MOST_TRIED = 4
 
 
 @dataclass(frozen=True, eq=False)
 class JoinedTable:
+    """One table, with its cells in the order of the files or samples that it names."""
+
     table: LabelTable
     keyed: KeyedTable
-    #: The numbers of the files or, ``by_row``, of the rows that have a line.
+    #: The numbers of the files that have a line, or of the rows if ``by_row`` is set.
     numbers: Array
     by_row: bool
     header: Sequence[str]
-    #: A cell for each of those. A list of names has no column.
+    #: For each column, one cell for each of ``numbers``. A list of names has no columns.
     columns: Mapping[str, list[str]]
-    #: The columns whose cells hold the values of several lines, each on a line of its own.
+    #: The columns in which a sample had several lines. Newlines separate their values in the cell.
     several: Collection[str]
     #: The columns that have a name and no value.
     empty: Sequence[str]
-    #: The first line of each file or row.
+    #: The first line for each of ``numbers``.
     lines: Sequence[Line]
 
     @property
     def is_a_list(self) -> bool:
+        """Whether the table has only names, as a list of a split's files does."""
         return not self.columns and bool(self.table.split or self.keyed.grid.width == 1)
 
     @property
     def has_boxes(self) -> bool:
-        """Whether it has a line for each box or other thing that is measured, of which a sample may have none."""
+        """Whether the table has a line for each box or other measurement. A sample may then have no line at all."""
         return _are_boxes("\n".join(self.columns[name]).split("\n") for name in self.several)
 
     @cached_property
     def names(self) -> set[str]:
-        """All that the table names, whether it is among the samples or not."""
+        """Every name in the table's key, also those that match no sample."""
         lines = (line for line in self.keyed.grid.lines if line.cells != self.header)
         return {" ".join(map(without_any_extension, self.keyed.key(line))) for line in lines}
 
 
 @dataclass(eq=False)
 class TableJoiner:
-    """Joins tables one by one. Where train/ and test/ both have a 1.jpg, train.csv is about the first of them."""
+    """Joins tables one by one, and caches the results.
+
+    If train/ and test/ both have a 1.jpg, train.csv names the first.
+    """
 
     samples: SampleLookup
-    #: The folder from which the files are named, and the names of those that are stored already.
+    #: The folder that the files' names are relative to.
     root: str
+    #: The names of the files that the store has already.
     stored: Sequence[str] = ()
-    #: The columns of tags, which a sample may have several lines for.
+    #: The columns of tags. A sample may have several lines for those.
     tags: Collection[str] = ()
-    #: The names that earlier tables' columns got.
+    #: The names that the columns of earlier ingests' tables got.
     known_columns: Collection[str] = ()
     _by_file: dict[tuple[str, SampleLookup], KeyedTable | None] = field(default_factory=dict)
     _parts: dict[tuple[str, bool], JoinedTable | None] = field(default_factory=dict)
     _subsets: dict[tuple[str, str], tuple[Array, SampleLookup]] = field(default_factory=dict)
 
     def names_files(self, table: LabelTable) -> bool:
+        """Whether the table's lines name single files, and not samples or whole folders."""
         samples = self._scope(table)[1]
         keyed = self._key_by_file(table, samples if samples.names else self.samples)
         return keyed is not None and not keyed.repeats and not keyed.names_groups
 
     def parts(self, tables: Sequence[LabelTable], among_others: bool = False) -> list[JoinedTable]:
-        """Those of the tables that name something, in their order."""
+        """Join each table, and return those that name something, in order.
+
+        A table without a header names its columns after itself, unless it stands alone. ``among_others`` says that it
+        does not, even if it is the only one in this call.
+        """
         # A table's name says nothing about its columns if it is the only one, or if each split's is named otherwise.
         is_only = len(tables) == 1 and tables[0].location == tables[0].origin
         one_for_each_split = len({table.split for table in tables} - {""}) == len(tables)
@@ -106,6 +121,9 @@ class TableJoiner:
         return [_with_phrases(part, {*phrases, *self.known_columns}) for part in parts]
 
     def _direct(self, table: LabelTable, is_alone: bool) -> JoinedTable | None:
+        """Join a table by its own key: to the files of its folder and split, or to all files if that clearly fits
+        better.
+        """
         files, samples = self._scope(table)
         keyed = self._key(table, samples)
         if files is not None and (keyed is None or len(keyed.named) < len(keyed.grid.lines)):
@@ -120,7 +138,9 @@ class TableJoiner:
         return replace(part, numbers=(self.samples.rows_of(files) if part.by_row else files)[part.numbers])
 
     def _through(self, table: LabelTable, other: JoinedTable) -> JoinedTable | None:
-        """By a column of identifiers that another table gives the files, as CUB's images.txt does."""
+        """Join a table by identifiers that the ``other`` table gives the files, as images.txt does
+        in the CUB data set.
+        """
         titles = {"id", *table.titles()}
         names = [self.samples.names[number] for number in other.numbers]
         fields = [
@@ -146,7 +166,10 @@ class TableJoiner:
         return self._by_file[place]
 
     def _scope(self, table: LabelTable) -> tuple[Array | None, SampleLookup]:
-        """The files of the table's folder and split, where that holds any, stored or new. None stands for all."""
+        """Return the numbers of the files in the table's folder and split, and a lookup of them. None means all files.
+
+        The folder or the split narrows the files only if it holds any, whether new or stored.
+        """
         *folders, name = relative(table.url, self.root).split("/")
         folder = "/".join(folders) if "/".join(folders) in self._files_below else ""
         role = next(filter(None, map(_role_in, [name, *reversed(folders)])), "")
@@ -163,7 +186,7 @@ class TableJoiner:
 
     @cached_property
     def _files_below(self) -> dict[str, list[int]]:
-        """For every folder, the numbers of the new files in it."""
+        """The numbers of the new files below each folder. A folder with only stored files has an empty list."""
         below: dict[str, list[int]] = {}
         for number, name in enumerate([*self.samples.names, *self.stored]):
             while (name := name.rpartition("/")[0]) and posixpath.basename(name) != "..":
@@ -172,7 +195,9 @@ class TableJoiner:
 
     @cached_property
     def _roles(self) -> list[str]:
-        """Of each new file, and then of each stored one that is not among them."""
+        """Whether each file's path says train, val, test or nothing: first for the new files, then
+        for the stored ones.
+        """
         role_in = cache(_role_in)
         names = dict.fromkeys([*self.samples.names, *self.stored])
         paths = (re.sub("[0-9]+", "", name).split("/") for name in names)
@@ -184,16 +209,21 @@ class TableJoiner:
 
     @cached_property
     def _names_repeat(self) -> bool:
+        """Whether files in different folders have the same name."""
         names = {*self.samples.names, *self.stored}
         return len({posixpath.splitext(posixpath.basename(name))[0] for name in names}) < len(names)
 
     def _is_clear_everywhere(self, keyed: KeyedTable) -> bool:
-        """Whether its names mean the same outside its folder and split. Numbers start anew in each split."""
+        """Whether the key means the same outside the table's folder and split.
+
+        Numbers often start again in each split.
+        """
         if len(keyed.key_columns) > 1 or all(re.search(r"[/\\]", keyed.key(line)[0]) for line, _ in keyed.named):
             return True
         return not (keyed.is_vague or (keyed.by_numbers if keyed.fields else self._names_repeat))
 
     def _part(self, table: LabelTable, keyed: KeyedTable, is_alone: bool) -> JoinedTable:
+        """Read the header and collect the cells of a table whose key is known."""
         used = [line for line, _ in keyed.named]
         header = header_of(keyed, used)
         names = {} if table.is_submission else column_names(keyed, header, used)
@@ -221,7 +251,10 @@ class TableJoiner:
 
 
 def _with_phrases(part: JoinedTable, names: Collection[str]) -> JoinedTable:
-    """In one part, all phrases may have two words by chance, and look like two columns."""
+    """Merge a table's columns into one if other tables have a single column of that name.
+
+    In a table that is separated by spaces, all phrases may have two words by chance, and look like two columns.
+    """
     name = part.table.subject
     if name in names and f"{name}_2" in part.columns and not part.header and part.keyed.grid.delimiter == SPACES:
         return replace(part, columns={name: [" ".join(cells) for cells in zip(*part.columns.values())]})
@@ -233,7 +266,7 @@ def _role_in(name: str) -> str:
 
 
 def _named_after(table: LabelTable, keyed: KeyedTable, names: Mapping[int, str]) -> dict[int, str]:
-    """Among several tables without a header, each gives its own name to its columns."""
+    """Name the columns of a table without a header after the table itself, so that several such tables do not clash."""
     if not table.subject:
         return dict(names)
     if list(names) == [0] and len({line.cell(0) for line in keyed.grid.lines}) == len(keyed.grid.lines):
@@ -242,9 +275,10 @@ def _named_after(table: LabelTable, keyed: KeyedTable, names: Mapping[int, str])
 
 
 def _columns_of_several_lines(keyed: KeyedTable, names: Mapping[int, str], tags: Collection[str]) -> set[str] | None:
-    """The columns that differ between a sample's lines, if the table has a line for each caption, box or tag.
+    """Return the columns that differ between a sample's lines, if it has a line for each caption, box or tag.
 
-    All lines count, also those about other files, so that an append decides as the first ingest did.
+    Return None if repeated lines are a mistake. Lines about other files count too, so that an append decides as the
+    first ingest did.
     """
     if keyed.is_vague or (len(keyed.named) == keyed.matched == len(keyed.grid.lines)):
         return None
@@ -271,13 +305,16 @@ def _columns_of_several_lines(keyed: KeyedTable, names: Mapping[int, str], tags:
 
 
 def _are_boxes(columns: Iterable[list[str]]) -> bool:
-    """Several columns of numbers, or one of lists. One column of numbers could be classes that contradict."""
+    """Whether there are several columns of numbers, or one of lists.
+
+    One column of numbers could be conflicting classes.
+    """
     numbers = [cells for cells in columns if all(map(_NUMBER.fullmatch, cells))]
     return len(numbers) > 1 or any(cells[0].startswith("[") for cells in numbers)
 
 
 def lines_of_items(keyed: KeyedTable, may_repeat: bool = False) -> dict[int, list[Line]]:
-    """The lines of each item that the table names."""
+    """Return the lines of each item that the table names. Raise ``SourceError`` for a vague or a repeated key."""
     origin, matcher = keyed.grid.origin, keyed.matcher
     found: dict[int, list[Line]] = {}
     for line, items in keyed.named:

@@ -1,4 +1,8 @@
-"""Which of the files that an ingest passes over are labels or lists of splits, and the options that take them."""
+"""Finds label tables and lists of splits among the files that an ingest passes over.
+
+The audit prints the result as commands with ``--labels``. Tables that differ only in their split or number form a
+"family", and are taken together. A "part" is one table that has been joined by itself.
+"""
 
 from __future__ import annotations
 
@@ -27,17 +31,19 @@ T = TypeVar("T")
 
 _TABLE = re.compile(r"(\.(csv|tsv|tab|txt|lst|list|jsonl?|ndjson|xlsx|xlsb?|ods|parquet|feather)|/text|/utt2spk)$")
 _NO_TABLE = re.compile(r"/(readme|licen[cs]e|[^/]*(md5|sha[0-9]*|checksum)s?(sums?)?)[^/]*$")
-#: Where so many files of one kind name no sample, the others are not opened. More than so many are shown as a glob.
+#: If this many files of a family name no sample, the rest are not opened. More files than this are printed as a glob.
 _FEW = 4
 _MOST_WAYS = 4
 _FEW_ROWS = 100_000
 
 
 class LabelSuggestion(NamedTuple):
+    """One set of tables that could be given to ``--labels``."""
+
     description: str
-    #: The whole value of ``--labels``.
+    #: The whole value of ``--labels``, with the tables that were given already.
     labels: tuple[str, ...]
-    #: The URLs of the files that it adds.
+    #: The URLs of the files that this suggestion adds.
     used: frozenset[str]
 
 
@@ -49,7 +55,10 @@ def propose(
     join: Callable[[Sequence[LabelTable]], JoinedLabels],
     request: IngestRequest,
 ) -> list[LabelSuggestion]:
-    """The best way first. Each has been joined, along with the tables that are ``given`` already."""
+    """Return suggestions, the best first.
+
+    Each has been joined together with the ``given`` tables, so it is known to work.
+    """
     families = _families(passed_over, given, joiner, rows, request)
 
     def joins(tables: Sequence[LabelTable]) -> bool:
@@ -57,7 +66,8 @@ def propose(
             return bool(join([*given, *tables]).columns)
         return False
 
-    # Numbered files are parts of one table, or else folds or versions, of which a way takes one.
+    # Numbered tables that name different samples are parts of one. If they overlap they are folds or versions, and a
+    # suggestion takes only one number.
     choices: list[list[JoinedTable]] = []
     for family in families:
         numbered = _grouped(family, lambda part: re.sub("[^0-9]", "", part.table.name))
@@ -78,7 +88,7 @@ def propose(
 def _families(
     passed_over: Sequence[Source], given: Sequence[LabelTable], joiner: TableJoiner, rows: int, request: IngestRequest
 ) -> list[list[JoinedTable]]:
-    """The tables that name the samples. Those of one family differ only in their splits and numbers."""
+    """Read the files that could be tables, and group those that name samples into families."""
     urls = ((file, without_compression(file.url.lower())) for file in passed_over)
     files = [file for file, url in urls if _TABLE.search(url) and not _NO_TABLE.search(url)]
     tables = []
@@ -105,7 +115,7 @@ def _families(
 
 
 def _part(joiner: TableJoiner, tables: Sequence[LabelTable], convincing: bool = True) -> JoinedTable | None:
-    """That of the last table, unless it names samples only by chance."""
+    """Join the tables, and return the last one's result. With ``convincing``, a match that may be chance gives None."""
     with suppress(SourceError):
         for part in joiner.parts(tables, among_others=True):
             keyed = part.keyed
@@ -120,6 +130,7 @@ def _part(joiner: TableJoiner, tables: Sequence[LabelTable], convincing: bool = 
 
 
 def _kind(url: str) -> tuple[str, ...]:
+    """Return a key that is equal for the tables of one family."""
     *folders, name = url.split("/")
     shared = ("" if split_in(folder) or re.search("[0-9]", folder) else folder for folder in folders)
     return *shared, subject_of(without_any_extension(name)), posixpath.splitext(name)[1]
@@ -137,7 +148,10 @@ def _declares_splits(parts: Sequence[JoinedTable]) -> bool:
 
 
 def _likeliest_first(parts: Sequence[JoinedTable], folders: set[str]) -> tuple[int, ...]:
-    """Splits come first, since other tables may lack the unlisted samples. VOC has lists in a folder for each task."""
+    """Sort tables that declare splits first, since the others may lack lines for samples that are in no list.
+
+    Next come those whose folder is named like the samples' folder, because VOC has a folder of lists for each task.
+    """
     task = posixpath.basename(posixpath.dirname(parts[0].table.url)).lower()
     is_for_these = any(folder.startswith(task) for folder in folders)
     named = len(set().union(*(part.numbers.tolist() for part in parts)))
@@ -150,14 +164,17 @@ def _together(
     given: Sequence[LabelTable],
     joins: Callable[[Sequence[LabelTable]], bool],
 ) -> list[list[JoinedTable]]:
-    """Every family that can be joined along with the first. One that fails may only need one that comes later."""
+    """Return ``first`` and every other family that can be joined along with it.
+
+    The list is gone through twice, because a family that fails may only need one that comes later.
+    """
     taken: list[list[JoinedTable]] = []
     others = [choice for choice in choices if choice is not first]
     submissions = [choice for choice in others if choice[0].table.is_submission]
     for choice in [first, *others, first, *others]:
         dividing = [parts[0].table for parts in taken if _declares_splits(parts)]
         dividing += given if len({table.split for table in given} - {""}) > 1 else []
-        # A second set of lists is another task's or another fold's. Tables of labels may repeat the same division.
+        # A second set of lists belongs to another task or fold. Tables of labels may repeat the same splits, though.
         is_beside = any(_kind(table.url)[:-2] == _kind(choice[0].table.url)[:-2] for table in dividing)
         adds_labels = all(part.columns and (part.header or is_beside) for part in choice)
         is_rival = bool(dividing) and _declares_splits(choice) and not adds_labels
@@ -179,7 +196,7 @@ def _way(taken: Sequence[Sequence[JoinedTable]], request: IngestRequest) -> Labe
 
 
 def _locations(urls: Sequence[str], request: IngestRequest) -> Iterator[str]:
-    """As a person would type them: from the current folder, and many as one glob."""
+    """Return the URLs as a person would type them: relative to the current folder, and many as one glob."""
     if len(urls) > _FEW:
         levels = []
         for names in zip(*(url.split("/") for url in urls)):

@@ -1,4 +1,4 @@
-"""What a table can name: files by their paths and folders, and samples by their fields."""
+"""Describes what a label table can name: files by their paths and folders, and samples by their fields."""
 
 from __future__ import annotations
 
@@ -23,42 +23,48 @@ from zarrloader.ingestion.patterns import SPLIT_NAMES
 
 
 class KeyField(NamedTuple):
-    """A field of text or whole numbers, with one value for each sample."""
+    """A field that could identify samples. It has one text or whole number for each."""
 
     name: str
+    #: Reads the values as text. That may be slow, so it is called only when needed.
     read: Callable[[], Sequence[str | None]]
-    #: Whether the format says that these are the samples' names.
+    #: Whether the format says that these are the samples' names, as AnnData does of its index.
     declared: bool = False
 
 
 class SampleFields(NamedTuple):
+    """The samples of some files."""
+
     #: For each sample, the number of its file.
     file_of_row: Array
-    #: The likeliest identifier first.
+    #: The fields that could identify them, the likeliest first.
     fields: Sequence[KeyField]
 
 
 @dataclass(frozen=True, eq=False)
 class KeyComponent:
-    """What one column of a key can say about a file or a sample: its folder, its file's name, or a field's value."""
+    """Something that one column of a compound key could hold: a folder, a file's name or part of it, or a field's
+    value.
+    """
 
     name: str
-    #: Its items are the distinct values.
+    #: A matcher whose items are the distinct values.
     matcher: Matcher
-    #: The number of each file's or sample's value.
+    #: For each file or sample, the number of its value among those items.
     codes: Array
     is_field: bool = False
-    #: Each line is looked up for every key that is tried.
+    #: A cache for ``code_of``, since every line is looked up again for each key that is tried.
     _seen: dict[str, int | None] = field(default_factory=dict)
 
     @cached_property
     def is_of_named_folders(self) -> bool:
-        """Whether a table that has its values must be about them. Splits and small numbers are in any table."""
+        """Whether the values are folder names that no table has by chance, unlike splits and small numbers."""
         names = [str(name) for name in self.matcher.items]
         is_common = all(re.fullmatch("[0-9]{1,3}", name) or name.lower() in SPLIT_NAMES for name in names)
         return self.name == "folder" and len(names) > 1 and not is_common
 
     def code_of(self, cell: str) -> int | None:
+        """Return the number of the value that a cell names, or None unless it names exactly one."""
         if cell not in self._seen:
             found = set(self.matcher.match(cell)) if cell else set()
             self._seen[cell] = found.pop() if len(found) == 1 else None
@@ -66,16 +72,16 @@ class KeyComponent:
 
 
 class SampleLookup:
-    """Some files and their samples. Thousands of tables may be joined to them, so each index is made only once.
+    """Some files and their samples, with the matchers for them. Each matcher is built once, for any number of tables.
 
-    ``describe`` is called only for a table that does not simply name the files.
+    ``describe`` gives the samples' fields. It is called only for a table that does not simply name the files.
     """
 
     def __init__(self, names: Sequence[str], describe: Callable[[], SampleFields]) -> None:
         self.names, self.describe = names, cache(describe)
 
     def of_files(self, numbers: Array) -> SampleLookup:
-        """``numbers`` are sorted."""
+        """Return a lookup of only these files. ``numbers`` must be sorted."""
 
         def describe() -> SampleFields:
             file_of_row, fields = self.describe()
@@ -94,14 +100,16 @@ class SampleLookup:
 
     @cached_property
     def identifiers(self) -> dict[str, IdentifierMatcher]:
-        """The fields that tell all samples apart, the likeliest first."""
+        """A matcher for each field that tells all samples apart, the likeliest first."""
         fields = self.describe().fields
         unique = (each for each in fields if each.declared or len(set(each.read())) == len(each.read()))
         return {each.name: IdentifierMatcher(each.read()) for each in unique}
 
     @cached_property
     def file_components(self) -> list[KeyComponent]:
-        """Each file's path, name and folder, each folder level, and the words of names such as ``s01_run2.npy``."""
+        """Each file's name, path and folder, each of its folder levels, and the words of a name such as
+        ``s01_run2.npy``.
+        """
         paths = list(self.names)
         names = [posixpath.basename(path) for path in paths]
         columns = [("file name", names), ("file", paths), ("folder", [posixpath.dirname(path) for path in paths])]
@@ -120,6 +128,7 @@ class SampleLookup:
 
     @cached_property
     def sample_components(self) -> list[KeyComponent]:
+        """Each sample's fields, followed by the components of its file."""
         file_of_row, fields = self.describe()
         components = []
         for each in fields:

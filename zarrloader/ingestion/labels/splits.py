@@ -1,4 +1,4 @@
-"""The splits that the names of tables and lists declare."""
+"""Finds the splits that the names of label tables and lists declare, as train.txt and testing_list.txt do."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.patterns import SPLIT_NAMES
 from zarrloader.text import VALIDATION_NAMES, is_held_out, is_training_name
 
+#: The split of the samples that are in no list, if there is a list for training.
 UNLISTED = "unlisted"
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLIT = re.compile(rf"({'|'.join(sorted(SPLIT_NAMES))}|trainval)(?:list|set|split|images|files|labels|data)?")
-#: Tables that give splits as numbers, by the names that CelebA and CUB have made usual.
+#: Tables that give splits as numbers, by the file names that CelebA and CUB have made usual.
 _CODES = {
     "eval_partition": {"0": "train", "1": "val", "2": "test"},
     "train_test_split": {"1": "train", "0": "test"},
@@ -20,7 +21,9 @@ _CODES = {
 
 
 def split_in(name: str) -> str:
-    """The one split that a file's or folder's name has, as ``testing_list`` and ``trainImages`` do. Empty if none."""
+    """Return the one split in a file's or folder's name, such as ``testing_list`` or
+    ``trainImages``, or an empty text.
+    """
     found = {match[1] for word in _WORD.findall(name) if (match := _SPLIT.fullmatch(word.lower()))}
     if len(found) == 2 and found & VALIDATION_NAMES and "train" in found:
         return "trainval"
@@ -28,7 +31,7 @@ def split_in(name: str) -> str:
 
 
 def role_of(split: str) -> str:
-    """Equal for two spellings of a split, such as ``val`` and ``validation``."""
+    """Reduce a split's name to train, val or test, so that spellings such as ``val`` and ``validation`` are equal."""
     return split and ("train" if is_training_name(split) else "val" if split in VALIDATION_NAMES else "test")
 
 
@@ -37,7 +40,7 @@ def split_codes(table_name: str) -> Mapping[str, str]:
 
 
 def require_nested(inner: set[str], outer: Iterable[set[str]], outer_split: str, overlap: str) -> None:
-    """Two lists may share names only where one for training has all of the other, as ``trainval`` has ``val``."""
+    """Stop if two lists share names, unless a training list contains all of the other, as ``trainval`` does ``val``."""
     if not (any(inner < names for names in outer) and is_training_name(outer_split)):
         raise SourceError(
             f"{overlap}, and a sample can be in only one split. Remove it from one of them, or give --labels only "
@@ -46,7 +49,10 @@ def require_nested(inner: set[str], outer: Iterable[set[str]], outer_split: str,
 
 
 def with_lists(given: Sequence[str], listed: Sequence[str], lists: Collection[str]) -> list[str]:
-    """Each sample's split, from its path's or its column's and its list's. A list never ends a holding out."""
+    """Return each sample's split, from the one ``given`` by its path or a column, and the one that it is ``listed`` in.
+
+    A list can hold a sample out, but never moves one that is held out already.
+    """
     rest = UNLISTED if any(map(is_training_name, lists)) else "train"
 
     def choose(own: str, by_list: str) -> str:

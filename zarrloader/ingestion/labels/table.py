@@ -1,4 +1,8 @@
-"""A label table, and the columns of it that name what it labels."""
+"""Reads label tables, and finds the single column that names the most files or samples.
+
+A file can often be cut into cells in several ways, by delimiter or by sheet. Each way is a ``Grid``, and the key
+decides which one is right.
+"""
 
 from __future__ import annotations
 
@@ -22,22 +26,24 @@ from zarrloader.tables.grid import SPACES, CellGrid, Line, text_lines
 from zarrloader.tables.grouping import is_a_submission
 from zarrloader.tables.small import SmallTable, read_small_table
 
+#: Words in a table's name that say nothing about its columns.
 _SAYS_NOTHING = re.compile(r"list|labels?|annotations?|annos?|gt|.*[0-9].*|")
+#: Names of tables whose lines are a key followed by a sentence.
 _OF_SENTENCES = re.compile(r"(^|_)(trans|transcript(ion)?s?|text|captions?|prompts|sentences)(_|$)")
 
 
 @dataclass(frozen=True, eq=False)
 class KeyedTable:
-    """A table's cells, which of its columns hold names, and what those name."""
+    """A table's cells, with the columns that are taken as its key and the matcher that looks those up."""
 
     grid: CellGrid
     key_columns: tuple[int, ...]
     matcher: Matcher
-    #: How many items are named.
+    #: How many distinct items the key names.
     matched: int
-    #: Whether most names occur again and again, as when files are named after the classes in a column.
+    #: Whether most keys occur on many lines, as they do if a column of classes happens to name the files.
     repeats: bool = False
-    #: By what it names samples; empty if it names files.
+    #: The fields by which the key identifies samples. It is empty if the key names files.
     fields: tuple[str, ...] = ()
 
     def key(self, line: Line) -> list[str]:
@@ -45,15 +51,17 @@ class KeyedTable:
 
     @cached_property
     def named(self) -> list[tuple[Line, list[int]]]:
-        """The lines that name something, each with its items."""
+        """The lines that name at least one item, each with the numbers of its items."""
         lines = self.grid.lines
         if len(lines[0].cells) == 1 < len(lines[-1].cells) and lines[0].cell(0).isdigit():
-            lines = lines[1:]  # CelebA's tables begin with their count, which is the last picture's name
+            # CelebA's tables begin with their count of lines, which would match the last picture's name.
+            lines = lines[1:]
         found = ((line, self.matcher.match(*key)) for line in lines if all(key := self.key(line)))
         return [(line, list(dict.fromkeys(items))) for line, items in found if items]
 
     @property
     def complete(self) -> bool:
+        """Whether every item has a line."""
         return self.matched == len(self.matcher.items)
 
     @property
@@ -67,27 +75,31 @@ class KeyedTable:
 
     @property
     def is_vague(self) -> bool:
+        """Whether some line names several items."""
         return any(len(items) > 1 for _, items in self.named)
 
     @property
     def by_numbers(self) -> bool:
+        """Whether all the key's cells that match are bare numbers, which makes a chance match more likely."""
         return all(cell.isdigit() for line, _ in self.named for cell in self.key(line))
 
     @property
     def keyed_by_row_numbers(self) -> bool:
-        """A nameless first column is a data frame's index."""
+        """Whether the key is a first column without a name, which is usually a data frame's index."""
         return self.key_columns == (0,) and not self.grid.lines[0].cell(0)
 
 
 @dataclass(frozen=True)
 class LabelTable(SmallTable):
+    """A file of labels or a list of names, held in memory. Its key is not known yet."""
+
     url: str = ""
-    #: The value of ``--labels`` that names it, as a store records that. It may be a glob.
+    #: The value of ``--labels`` that names the table, as a store records it. It may be a glob.
     location: str = ""
 
     @cached_property
     def name(self) -> str:
-        """That of its sheet if one was chosen, or else its file's without the extension."""
+        """The name of the sheet if one was chosen, or else the file's name without its extension."""
         return without_sheet(self.origin)[1] or without_any_extension(posixpath.basename(self.url))
 
     @property
@@ -96,6 +108,7 @@ class LabelTable(SmallTable):
 
     @cached_property
     def split(self) -> str:
+        """The split that the table's name declares, or an empty text."""
         return "test" if self.is_submission else "" if split_codes(self.name) else split_in(self.name)
 
     @property
@@ -107,7 +120,8 @@ class LabelTable(SmallTable):
         return len((self.stacks or self.sheets or [self.whole_lines])[0].lines)
 
     def grids(self) -> Iterator[list[CellGrid]]:
-        # The words of a few transcripts may line up as if they were columns.
+        """Yield the ways to cut the table into cells, the likeliest first."""
+        # Transcripts are cut only after the key, since the words of a few may line up as if they were columns.
         if _OF_SENTENCES.search(self.subject) and self.text and not re.search(r"[\t|]", self.text):
             rows = [row.split(None, 1) for row in text_lines(self.text)]
             yield [self._grid(rows, SPACES)._replace(cut_once=True)]
@@ -116,7 +130,10 @@ class LabelTable(SmallTable):
             yield [self.whole_lines]
 
     def keyed_by(self, matcher: Matcher, title: str = "") -> KeyedTable | None:
-        """The cells, and the one column, under which the most items are named. It must have ``title``, if given."""
+        """Find the grid and the single column that name the most items.
+
+        If ``title`` is given, the column must have it.
+        """
         best = None
         for grids in self.grids():
             for attempt in matcher.from_strict_to_loose():
@@ -128,7 +145,10 @@ class LabelTable(SmallTable):
         return best
 
     def one_of(self, candidates: Iterable[KeyedTable]) -> KeyedTable | None:
-        """The first of those that name the most items. Between a workbook's sheets, that is the user's to say."""
+        """Return the first candidate among those that name the most items.
+
+        If several sheets tie, ask the user to choose.
+        """
         usable = []
         for keyed in candidates:
             usable += [] if self.stacks and _sheets_overlap(keyed) else [keyed]
@@ -146,7 +166,9 @@ class LabelTable(SmallTable):
 
 
 def subject_of(name: str) -> str:
-    """What a table's name says about its columns: ``boxes`` for ``n01_train_boxes``, and nothing for ``val_list``."""
+    """Return what a table's name says about its columns: ``boxes`` for ``n01_train_boxes``, and nothing for
+    ``val_list``.
+    """
     words = (word.lower() for word in re.split(r"[\W_]+", name) if not split_in(word))
     return "_".join(word for word in words if not _SAYS_NOTHING.fullmatch(word))
 
@@ -168,13 +190,13 @@ def _best_column(grid: CellGrid, matcher: Matcher, title: str) -> KeyedTable | N
 
 
 def _sheets_overlap(keyed: KeyedTable) -> bool:
-    """Stacked sheets that name the same item are versions of a table, not parts of one."""
+    """Whether two stacked sheets name the same item. Then they are versions of a table, and not parts of one."""
     sheet_of: dict[int, str] = {}
     return any(sheet_of.setdefault(item, line.sheet) != line.sheet for line, items in keyed.named for item in items)
 
 
 def read_tables(locations: Sequence[str], options: Mapping[str, Any] | None, encoding: str | None) -> list[LabelTable]:
-    """A location may be a glob, and may end in ``::SHEET``."""
+    """Read all the tables of ``--labels``. A location may be a glob, and may end in ``::SHEET``."""
     tables: dict[str, LabelTable] = {}
     for location in locations:
         path, sheet = without_sheet(location)
@@ -188,7 +210,7 @@ def read_table(file: Source, location: str, encoding: str | None, sheet: str | N
     try:
         with closing(OpenSource(unwrapped(file))) as opened, opened.reporting_damage():
             data = opened.bytes(0, opened.size)
-    except DamagedSource as error:  # --on-error skip leaves out only sources
+    except DamagedSource as error:  # a plain SourceError, so that --on-error skip cannot skip a label table
         raise SourceError(str(error)) from None
     read = read_small_table(data, file.url, encoding, sheet)
     return LabelTable(read.origin, read.text, read.sheets, read.stacks, read.encoding_notice, file.url, location)

@@ -1,4 +1,7 @@
-"""Cells that list several tags, such as ``rust scab`` or ``['cat', 'dog']``, and classes typed in two ways."""
+"""Turns cells that list several tags, such as ``rust scab`` or ``['cat', 'dog']``, into rows of 0 and 1.
+
+This implements ``--dtype NAME=multihot``. The module also notices classes that were typed in two ways.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +15,16 @@ from zarrloader.arrays import Array
 from zarrloader.errors import SourceError
 from zarrloader.text import format_size, listing, natural_key
 
-#: The first of these that a column holds is its separator, so that tags may hold the later ones.
+#: The first of these that occurs in a column separates its tags. A tag may contain the later ones.
 _SEPARATORS = (";", "|", ",", "\n", " ")
 _LIST = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
-#: The matrix is made whole, with a byte for each tag of each line.
+#: The whole matrix is held in memory, with a byte for each tag of each line.
 _MOST_MATRIX_BYTES = 1 << 30
 
 
 def multihot(cells: Sequence[str], origin: str, fixed: Sequence[str] | None = None) -> tuple[tuple[str, ...], Array]:
-    """The tags, and a row of 0 and 1 for each cell. ``fixed`` are the tags of a store that is appended to."""
+    """Return the tags, and a row of 0 and 1 for each cell. In an append, ``fixed`` has the store's tags."""
     distinct = list(dict.fromkeys(cells))
     if fixed is None:
         tags_of = _split_all(distinct)
@@ -42,7 +45,9 @@ def multihot(cells: Sequence[str], origin: str, fixed: Sequence[str] | None = No
 
 
 def example_of_tags(cells: Sequence[str]) -> str | None:
-    """A cell with several tags, if the column looks like lists and not like names of several words."""
+    """Return a cell with several tags if the column seems to list tags, and None if its cells are names of several
+    words.
+    """
     distinct = list(dict.fromkeys(cells))
     tags_of = _split_all(distinct)
     several = [cell for cell, tags in tags_of.items() if len(tags) > 1]
@@ -50,7 +55,7 @@ def example_of_tags(cells: Sequence[str]) -> str | None:
         return None
     if _separator(distinct) in ";|" or all(map(_LIST.fullmatch, several)):
         return several[0]
-    # Tags come back in other company and in other places. In "T cell" and "B cell", only one word does.
+    # Tags recur with other tags and in other positions. In "T cell" and "B cell", only one word recurs.
     cells_with = Counter(tag for tags in tags_of.values() for tag in set(tags))
     places = {(tag, place, len(tags)) for tags in tags_of.values() for place, tag in enumerate(tags)}
     recurring = sum(count > 1 for count in cells_with.values())
@@ -75,7 +80,10 @@ def _split(cell: str, separator: str) -> list[str]:
 
 
 def _split_into_known(cell: str, known: set[str], origin: str) -> list[str]:
-    """A few new lines may not show which separator the first table had."""
+    """Split a cell into the store's tags.
+
+    Each separator is tried, as a few new lines may not show which one is used.
+    """
     for separator in _SEPARATORS:
         tags = _split(cell, separator)
         if known.issuperset(tags):
@@ -88,7 +96,10 @@ def _split_into_known(cell: str, known: set[str], origin: str) -> list[str]:
 
 
 def near_duplicates(field: str, classes: Iterable[str | None]) -> list[str]:
-    """A notice, if any differ only in case or spacing. They are never merged: aA and AA may be two genotypes."""
+    """Return a notice if some classes differ only in case or spacing.
+
+    They are not merged: aA and AA may be genotypes.
+    """
     spellings = defaultdict(list)
     for name in filter(None, dict.fromkeys(classes)):
         spellings["".join(name.split()).casefold()].append(name)
