@@ -1,4 +1,7 @@
-"""One shape and type for a field that all the sources fit, or an error that names two that do not."""
+"""Finds one shape and one type for a field that the values of all the sources fit.
+
+If there is none, the error names two files that disagree. ``variables`` calls ``agree_on_field`` for each field.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ from zarrloader.writing.specs import FieldSpec, TextAs
 
 
 class _Occurrence(NamedTuple):
-    """A field in one cohort."""
+    """A field's variable in one cohort of alike files."""
 
     url: str
     rows: int
@@ -43,6 +46,7 @@ class _Occurrence(NamedTuple):
 
     @property
     def has_own_shapes(self) -> bool:
+        """Whether the variable is a list of arrays, such as a MATLAB cell array, whose samples may differ in size."""
         variable = self.choice.example.variable
         return bool(variable.data.elements or variable.cell_axes)
 
@@ -52,7 +56,7 @@ class _Occurrence(NamedTuple):
 
 
 def agree_on_field(interpretation: Interpretation, key: str, namer: FieldNamer, base: Store | None) -> PlannedField:
-    """``key`` is the field's name in the reading. It keeps it if the namer allows."""
+    """Plan the field that the interpretation calls ``key``. It keeps that name unless the name is taken or unsafe."""
     found = [
         _Occurrence(cohort.example.source_of(key).url, cohort.rows, cohort.choices[key])
         for cohort in interpretation.cohorts
@@ -75,7 +79,7 @@ def agree_on_field(interpretation: Interpretation, key: str, namer: FieldNamer, 
         )
     dtype, widened_by = _agree_on_dtype(key, found, may_be_text=asked in TEXT_TYPES)
     if len(found) < len(interpretation.cohorts) and dtype.kind in "biu" and None not in shape:
-        dtype = np.dtype(np.float64)  # room for NaN where a file lacks the column
+        dtype = np.dtype(np.float64)  # the rows of a file that lacks the column get NaN
     most = MOST_STREAMED_BYTES if variables[0].data.decodes_per_value(first.choice.axis) else MOST_SAMPLE_BYTES
     if 0 in shape or (dtype == TEXT and shape) or sample_bytes(shape, dtype) > most:
         raise SourceError(
@@ -97,7 +101,10 @@ def agree_on_field(interpretation: Interpretation, key: str, namer: FieldNamer, 
 
 
 def _spatial_axes(interpretation: Interpretation, key: str, choice: FieldChoice) -> list[int]:
-    """Of a field of volumes, or of images that are stored as arrays. Any other has none."""
+    """Return the spatial axes of a field of volumes, or of images stored as arrays.
+
+    For other fields the list is empty.
+    """
     variable = choice.example.variable
     if key in interpretation.image_arrays:
         return [axis for axis, each in enumerate(variable.labelled) if each.name not in FIXED_AXES]
@@ -106,7 +113,11 @@ def _spatial_axes(interpretation: Interpretation, key: str, choice: FieldChoice)
 
 
 def _agree_on_shape(key: str, found: list[_Occurrence], may_vary: bool, only_field: bool) -> Shape:
-    """Batches that differ in width are more often a mistake than ragged samples, so those need ``may_vary``."""
+    """Return the shape of the field's samples, with None for an axis whose length varies.
+
+    Files that are one sample each may differ freely. Batches that differ in width are more often a mistake, so they are
+    accepted only with ``may_vary``.
+    """
     first = found[0]
     shape = first.choice.sample_shape
     if all(each.choice.sample_shape == shape for each in found):
@@ -118,7 +129,8 @@ def _agree_on_shape(key: str, found: list[_Occurrence], may_vary: bool, only_fie
         return common_shape(full_shapes)
     for other in found:
         other_shape = other.choice.sample_shape
-        if other_shape == shape or (first.has_feature_names and other.has_feature_names):  # those are aligned later
+        # ``features`` lines those up by name later
+        if other_shape == shape or (first.has_feature_names and other.has_feature_names):
             continue
         if only_field and other.rows == first.rows > 1 and len(shape) != len(other_shape):
             raise SourceError(
@@ -139,7 +151,7 @@ def _agree_on_shape(key: str, found: list[_Occurrence], may_vary: bool, only_fie
 
 
 def _agree_on_dtype(key: str, found: list[_Occurrence], may_be_text: bool) -> tuple[DType, str]:
-    """The type, and the last source that made it wider."""
+    """Return the type that holds every source's values, and the URL of the last source that made it wider."""
     dtype, widened_by = found[0].dtype, found[0].url
     for other in found:
         both = common_dtype(dtype, other.dtype)
@@ -159,7 +171,7 @@ def type_name(dtype: DType) -> str:
 
 
 def described(spec: FieldSpec) -> str:
-    """A sample of the field, for a message."""
+    """Describe one sample of a field, for a message."""
     if spec.content == "pillow":
         return "an image (pixels, as Pillow decodes them for a store of format 1 or 2)"
     if spec.content:
@@ -168,7 +180,7 @@ def described(spec: FieldSpec) -> str:
 
 
 def fits_into(given: FieldSpec, field: FieldSpec) -> bool:
-    """Whether its samples have the field's shape and meaning. Their numbers may still need another type."""
+    """Whether the ``given`` samples have the field's shape and kind of content. Their number type may still differ."""
     is_single_value = given.shape == () and field.is_ragged and fits((1,) * len(field.shape), field.shape)
     is_raw_bytes = given.content is None and given.dtype == np.uint8 and field.content is not None
     same_meaning = is_raw_bytes or can_join(given.content, field.content)

@@ -1,4 +1,8 @@
-"""Make planned fields fit the store that they are appended to."""
+"""Makes the planned fields fit the store that they are appended to, or raises an error that says how they differ.
+
+``planner`` calls ``fit_to_store``. Appends from Python objects and from repositories use the smaller functions here
+too.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,7 @@ from zarrloader.text import listing
 from zarrloader.writing.row_hashes import is_missing
 from zarrloader.writing.specs import FieldSpec, TextAs
 
-#: Text, floats, complex numbers and times.
+#: The NumPy kinds that have a missing value: text, floats, complex numbers and times.
 _KINDS_WITH_MISSING_VALUES = "OfcmM"
 FLOAT: DType = np.dtype(np.float64)
 
@@ -32,13 +36,16 @@ FLOAT: DType = np.dtype(np.float64)
 @dataclass(frozen=True)
 class FittedFields:
     fields: list[PlannedField]
-    #: Why variables are left out, by name.
+    #: For each variable that is left out, by name, the reason.
     skipped: dict[str, str]
     notices: list[str]
 
 
 def spelt_as_in(base: Store, fields: Sequence[PlannedField]) -> list[PlannedField]:
-    """Give fields the store's spelling. A lone variable is the field x, whatever its name."""
+    """Give the fields the letter case that they have in the store.
+
+    A lone variable goes to the field x, whatever its name.
+    """
     spellings = {name.casefold(): name for name in base.fields}
     names = [spellings.get(planned.name.casefold(), planned.name) for planned in fields]
     if len(names) == 1 and names[0] not in base.fields and next(iter(base.fields)) == "x":
@@ -49,10 +56,10 @@ def spelt_as_in(base: Store, fields: Sequence[PlannedField]) -> list[PlannedFiel
 def fit_to_store(
     base: Store, fields: Sequence[PlannedField], example: RowSegment, complete: Collection[str]
 ) -> FittedFields:
-    """The store's fields in its order, without provenance. Messages name ``example``'s files.
+    """Return the fields in the store's order and with its types, without ``source_file`` and ``source_row``.
 
-    They have the stored types, except where ``needed_type`` gives another. Floats are taken to have missing values
-    unless their field is among the ``complete`` ones.
+    A field gets another type only if ``needed_type`` says so. Floats are assumed to have missing values, unless their
+    field is among the ``complete`` ones. Messages name the files of the segment ``example``.
     """
     offered = {planned.name: planned for planned in fields}
     fitted, notices = [], []
@@ -79,7 +86,7 @@ def fit_to_store(
                 blank = replace(blank, dtype=type_when_lacking(stored))
             planned = PlannedField(blank, FieldOrigin.NOWHERE)
         fitted.append(planned)
-    # A label table's column makes no field while all its cells are empty.
+    # A label table's column that was all empty so far made no field. Now that it has values, it adds one.
     for name in [name for name, planned in offered.items() if planned.origin is FieldOrigin.TABLE]:
         if offered[name].variable in base.sources().get("optional", []):
             planned = offered.pop(name)
@@ -89,7 +96,10 @@ def fit_to_store(
 
 
 def needed_type(base: Store, field: Field, given: FieldSpec) -> DType | None:
-    """The type that a stored field must take for these values, if they have gaps or are its first. Otherwise None."""
+    """Return the type that a stored field must change to for the ``given`` values, or None if it can keep its type.
+
+    Integers become floats to hold NaN, and a field that has only missing values takes the type of its first real ones.
+    """
     stored = dtype_of_values(field)
     if stored.kind in "biu" and given.dtype.kind == "f" and field.layout != "ragged" and not given.is_ragged:
         return FLOAT
@@ -100,7 +110,7 @@ def needed_type(base: Store, field: Field, given: FieldSpec) -> DType | None:
 
 
 def has_no_values(store: Store, field: Field) -> bool:
-    """Whether every row's value is missing, so that the field's type was only a default."""
+    """Whether the field is missing in every row, so that its type was only a default."""
     if field.shape or dtype_of_values(field).kind not in _KINDS_WITH_MISSING_VALUES:
         return False
     if field.kind == "category":
@@ -120,7 +130,10 @@ def _with_missing_values(dtype: DType) -> DType:
 
 
 def may_be_lacking(base: Store, field: Field, lack: str) -> str:
-    """The notice for appended rows without a field, or an error if they need it. ``lack`` says what they have."""
+    """Return the notice for appended rows that lack a stored field, or raise ``SourceError`` if they must have it.
+
+    ``lack`` is the part of the error that says which fields the new rows do have.
+    """
     problem = f"{base.storage.url} has the field {field.name}, and {lack}"
     is_added = field.name in base.catalogue.added
     if is_added and field.layout == "sparse":
@@ -131,12 +144,12 @@ def may_be_lacking(base: Store, field: Field, lack: str) -> str:
 
 
 def type_when_lacking(field: Field) -> DType:
-    """The type that a field needs once some rows lack it."""
+    """Return the type that a stored field needs once some rows lack it."""
     return _with_missing_values(dtype_of_values(field)) if field.layout == "dense" else dtype_of_values(field)
 
 
 def stored_spec(store: Store, field: Field) -> FieldSpec:
-    """A stored field as a stream would give it, with its categories as text."""
+    """Describe a stored field as a row stream would give it, which is with its categories as text."""
     features = store.features(field.name)
     is_category = field.kind == "category"
     return FieldSpec(
@@ -159,6 +172,7 @@ def _mean_values(store: Store, field: Field) -> float:
 
 
 def dtype_of_values(stored: Field) -> DType:
+    """Return the type of a field's values. For categories that is text, and not the type of their codes."""
     return TEXT if stored.kind == "category" else stored.dtype
 
 

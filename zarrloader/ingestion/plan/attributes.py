@@ -1,4 +1,4 @@
-"""The attributes that hold for all files."""
+"""Collects the attributes that all the files of an ingest agree on. Only those are stored."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from zarrloader.sources.encoding import PACKING, VALIDITY
 from zarrloader.sources.protocol import Variable
 from zarrloader.writing.comparing import are_same_units
 
+#: Each attribute is held as the JSON text of [name, value], so this is how the one for units begins.
 _UNITS = '["units",'
 
 
 class CommonAttributes:
-    """Those that all files have alike. Files may spell the same units differently, and the first spelling is kept."""
+    """Keeps the attributes that are equal in every file added.
+
+    Two spellings of one unit are equal, and the first stays.
+    """
 
     def __init__(self) -> None:
         self._common: Attributes | None = None
@@ -33,12 +37,12 @@ class CommonAttributes:
         return dict(map(json.loads, self._common or ()))
 
     def of_values(self, variable: Variable) -> dict[str, Any]:
-        """Without those that decoding has applied to the first file's variable."""
+        """Return a variable's common attributes, without those such as ``scale_factor`` that decoding has used up."""
         left = variable.encoding.attributes if variable.encoding else {}
         applied = [name for name in (*PACKING, "_Encoding") if name not in left]
         scaling = {name for name, _ in map(json.loads, self._first)} & {"scale_factor", "add_offset"}
         if scaling and not scaling <= left.keys():
-            applied += VALIDITY  # they are in packed numbers
+            applied += VALIDITY  # the valid range is given in packed numbers
         return {name: value for name, value in self.of_a_file().items() if name not in applied}
 
 

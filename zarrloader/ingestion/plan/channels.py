@@ -1,6 +1,7 @@
-"""``--field 'x=t2m,u10,v10'``: variables on one grid, stacked along a first axis.
+"""Implements ``--field 'x=t2m,u10,v10'``, which stacks several variables on one grid as the channels of one field.
 
-Each is guessed, paired and checked as a field of its own. They become one just before the plan is made.
+``prepare`` calls it twice. Before the guess, ``with_channel_fields`` gives each channel a field of its own, so that it
+is paired and checked like any other. Just before the plan, ``stack_channels`` makes one field of them again.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ _ONE_GRID = "Put them on one grid, or give each its own --field"
 
 
 def with_channel_fields(recipe: Recipe, inventory: Inventory) -> Recipe:
-    """With a field for each variable of a list. A table has made one variable of its listed columns already."""
+    """Split each list of variables in the recipe into a field for each. Lists of a table's columns are left alone."""
     if not (recipe.stacks or any("," in where for where in recipe.fields.values())):
         return recipe
     variables: dict[str, Variable] = {}
@@ -54,7 +55,7 @@ def with_channel_fields(recipe: Recipe, inventory: Inventory) -> Recipe:
 
 
 def _along_time(recipe: Recipe, keys: Sequence[str], variables: Mapping[str, Variable]) -> Recipe:
-    """The channels' times become a field too, and a channel without time, such as the orography, is repeated."""
+    """Add a field for the channels' times, and mark a channel without time, such as the orography, to be repeated."""
     names = {key: split_index(where.rpartition(FILES_END)[2])[0] for key, where in recipe.fields.items()}
     channels = {key: variables[names[key]] for key in keys if names[key] in variables}
     key, timed = next(((key, each) for key, each in channels.items() if each.axis is not None), ("", None))
@@ -77,14 +78,19 @@ def stack_channels(interpretation: Interpretation, request: IngestRequest) -> In
 
 
 class _AxisInSample(NamedTuple):
-    #: Its number in the variable.
+    """One axis that a channel's samples have."""
+
+    #: The axis's number in the variable.
     axis: int
     length: int
+    #: What the user's NumPy index takes of this axis.
     index: Any
     dimension: Dimension
 
 
 class _ChannelVariable(NamedTuple):
+    """The variable that gives one channel, in one group."""
+
     name: str
     choice: FieldChoice
     selected: SelectedVariable
@@ -96,7 +102,7 @@ class _ChannelVariable(NamedTuple):
 
     @property
     def axes(self) -> list[_AxisInSample]:
-        """Those that a sample keeps. A single value has none."""
+        """The axes that are left in a sample. A sample of a single value has none."""
         shape, pick, dimensions = self.selected.shape, self.selected.pick, self.variable.named_axes
         every = (
             _AxisInSample(axis, length, pick[axis] if pick else WHOLE, dimensions[axis] if dimensions else _UNNAMED)
@@ -112,6 +118,8 @@ class _ChannelVariable(NamedTuple):
 
 
 class _ChannelStacker:
+    """Replaces the fields ``keys`` of an interpretation by the one stacked ``field``."""
+
     def __init__(self, interpretation: Interpretation, field: str, keys: Sequence[str], request: IngestRequest) -> None:
         self._interpretation, self._field, self._keys, self._request = interpretation, field, keys, request
         texts = [interpretation.recipe.fields[key] for key in keys]
@@ -127,7 +135,7 @@ class _ChannelStacker:
         cohorts: dict[CohortChoices, CohortChoices] = {}
         groups, latest = [], None
         for old, cohort in interpretation.groups:
-            # Files mostly share their variables.
+            # Consecutive files mostly share one description of their variables, and can then share the stacked one too.
             if latest is None or old.partners or latest[0].variables is not old.variables:
                 variable, pick = self._variable(old, cohort)
                 latest = old, {**old.variables, variable.name: variable}
@@ -146,7 +154,9 @@ class _ChannelStacker:
         )
 
     def _variable(self, group: VariableGroup, cohort: CohortChoices) -> tuple[Variable, NumpyIndex]:
-        """Rows x channels x grid, and the part of that which the channels' own indices take."""
+        """Make a group's stacked variable, of rows x channels x grid, and the index that picks the
+        wanted part of it.
+        """
         channels = []
         for name, key in zip(self._names, self._keys):
             if key not in cohort.choices:
@@ -154,7 +164,8 @@ class _ChannelStacker:
             choice = cohort.choices[key]
             channels.append(_ChannelVariable(name, choice, choice.select(group), group.source_of(key).url))
         first, dtype = channels[0], self._dtype(channels)
-        # Slices stay outside, so that the coordinates are cut with the values.
+        # If the axes have names, slices are applied after the stacking, so that the coordinates are cut with the
+        # values.
         are_named = all(each.variable.named_axes for each in channels)
         parts = []
         for key, channel in zip(self._keys, channels):
@@ -172,7 +183,7 @@ class _ChannelStacker:
         if are_named:
             rows = next((each.variable.named_axes[each.choice.axis or 0] for each in with_rows), _UNNAMED)
             grid = [each.dimension for each in first.axes]
-        # Its coordinates tell it from the channels of another field.
+        # The channels' names are the dimension's coordinates, which tell it from the channels of another field.
         dimension = Dimension(CHANNEL, coordinates=summarise(text_array(self._names), None))
         variable = Variable(
             ",".join(self._names),
@@ -200,7 +211,7 @@ class _ChannelStacker:
         return reduce(lambda both, dtype: common_dtype(both, dtype) or both, dtypes)
 
     def _order(self, first: _ChannelVariable, other: _ChannelVariable, are_named: bool) -> tuple[int, ...]:
-        """The axes of the other's samples in the order of the first's. Raises unless the two lie on one grid."""
+        """Return how to transpose the other channel's samples to match the first's. Raise if their grids differ."""
         ours, theirs = first.axes, other.axes
         order = list(range(len(theirs)))
         names = [[each.dimension.name for each in axes if each.dimension.name] for axes in (ours, theirs)]
@@ -223,7 +234,7 @@ class _ChannelStacker:
 
 
 def _is_one_axis(one: _AxisInSample, two: _AxisInSample) -> bool:
-    """By their coordinates where both have them, so that lat may be latitude, and otherwise by their names."""
+    """Compare two axes by their coordinates if both have them, so that lat may be latitude, and otherwise by name."""
     if (one.length, one.index) != (two.length, two.index):
         return False
     if one.dimension.coordinates and two.dimension.coordinates:

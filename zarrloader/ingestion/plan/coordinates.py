@@ -1,4 +1,8 @@
-"""Files whose scales, fill values, time units or coordinates differ are never joined as they are."""
+"""Refuses to join files in which the same stored number means different things.
+
+A variable's ``Meaning`` is its scale, fill values, units, time encoding, dimensions and coordinates. ``conventions``
+runs ``MeaningCheck`` after the guess. It compares only what the headers say, which for coordinates is a digest.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,9 @@ from zarrloader.writing.comparing import are_same_units
 
 
 class MeaningCheck:
-    """Holds every group to the first, or in an append to what the store has recorded."""
+    """Compares each field's meaning in every group with that in the first, or with the ``recorded``
+    one in an append.
+    """
 
     def __init__(
         self,
@@ -38,6 +44,7 @@ class MeaningCheck:
         self._request = request
         self._base = base
         self._recorded = recorded
+        #: For each field, the meaning that the groups are compared with.
         self._first = {key: _without_what_is_stored(key, meaning, base) for key, meaning in recorded.items()}
         self._notices: dict[str, str] = {}
 
@@ -46,7 +53,7 @@ class MeaningCheck:
         return {name: known.get(name, each).completed_by(each).to_record() for name, each in self._first.items()}
 
     def run(self) -> list[str]:
-        """Return notices, or raise ``SourceError``."""
+        """Check every group, and return notices. Raise ``SourceError`` for a difference that would give wrong data."""
         groups = self._interpretation.groups
         described = (v.named_axes or v.encoding for group, _ in groups for v in group.variables.values())
         if not self._first and not any(described):
@@ -63,7 +70,7 @@ class MeaningCheck:
         return list(self._notices.values())
 
     def _check_partners(self, taken: list[TakenVariable]) -> None:
-        """Variables of different files are fields of the same rows only if they lie at the same times and places."""
+        """Check that the variables of paired files lie at the same times and places."""
         stored = {(each.source.url, coordinate_name(each.variable)) for each in taken}
         located = [(each, position) for each in taken for position in positions(each.variable, each.axis)]
         for (other, theirs), (each, ours) in combinations(located, 2):
@@ -73,7 +80,8 @@ class MeaningCheck:
             problem = f"{other.field} and {each.field} cannot be fields of the same rows: {ours.name} has {how}."
             if ours.is_of_samples or theirs.is_of_samples:
                 raise SourceError(f"{problem} Align the files, or pair others.")
-            # Nobody takes grids of different sizes for one, as when a coarse input has a fine target.
+            # Grids of different sizes are meant to differ if the user named the fields, as for a coarse input and a
+            # fine target.
             is_meant = ours.length != theirs.length and bool(self._request.recipe.fields)
             if not is_meant and not {(each.source.url, ours.name), (other.source.url, theirs.name)} <= stored:
                 files = {
@@ -86,7 +94,7 @@ class MeaningCheck:
                 raise SourceError(f"{problem} Put them on one grid, as xarray's interp_like does{storing}")
 
     def _key(self, field: str) -> str:
-        """A lone variable is appended to the only field, whatever its name."""
+        """Return the key of a field's meaning. A lone variable is appended to the only field, whatever its name."""
         lone = len(self._interpretation.variable_fields) == len(self._first) == 1
         return next(iter(self._first)) if lone else field_key(field, self._interpretation.variable_fields)
 
@@ -123,7 +131,7 @@ class MeaningCheck:
             return
         (_, name, new), old = differing[0]
         problem = f"The coordinates {name} of {taken.field} differ: {contrast(old, first.origin, new, this.origin)}."
-        if taken.axis is None:  # such as tiles of a map, each of which lies elsewhere
+        if taken.axis is None:  # whole-file samples may lie in different places, as tiles of a map do
             self._notices.setdefault(f"coordinates {name}", f"{problem} They are not stored.")
             return
         if names := self._differing_names(first, taken.field, group):
@@ -135,7 +143,10 @@ class MeaningCheck:
         raise SourceError(f"{problem} Make the files agree or ingest them apart{keeping}")
 
     def _differing_names(self, first: Meaning, field: str, group: VariableGroup) -> list[str]:
-        """The coordinates that are several texts, which a row cannot hold, and that differ anywhere."""
+        """Return the coordinates of text, such as stations' names, that differ in any file.
+
+        A row could not store those.
+        """
         texts = {coordinate_name(variable) for variable in group.contents.variables if not _fits_a_row(variable)}
         everywhere = (each for pair in self._interpretation.groups for each in taken_in(*pair) if each.field == field)
         meanings = (Meaning.of(each.variable, each.axis, each.source.name) for each in everywhere)
@@ -151,7 +162,7 @@ class MeaningCheck:
         return len(shapes) == 1
 
     def _keeping(self, taken: TakenVariable, group: VariableGroup) -> str:
-        """The end of a sentence, with the command that stores each row's coordinates."""
+        """Return the end of an error message, with the command that stores the coordinates with every row."""
         dimensions = enumerate(taken.variable.named_axes)
         wanted = {each.name for axis, each in dimensions if axis != taken.axis and not each.continues}
         coordinates = {
@@ -183,7 +194,7 @@ class MeaningCheck:
         return SourceError(f"{problem} {step}:\n    {afresh.with_recipe(decode=True).command()}")
 
     def _afresh(self) -> IngestRequest:
-        """The request, or for an append the one that would replace the store and lose none of its files."""
+        """Return the request to suggest. For an append, that is an overwrite from both the old and the new files."""
         request = self._request
         if self._base is None:
             return request
@@ -196,7 +207,10 @@ class MeaningCheck:
 
 
 def _without_what_is_stored(key: str, recorded: Meaning, base: Store | None) -> Meaning:
-    """Writing compares new rows with the coordinates and units that a store has. Digests stand in for the others."""
+    """Drop the coordinates and units that the store holds in full from a recorded meaning.
+
+    ``writing`` compares new rows with those itself. The recorded digests are needed only for the rest.
+    """
     field = next((field for name, field in base.fields.items() if key in (name, name.lower())), None) if base else None
     if base is None or field is None:
         return recorded
@@ -210,7 +224,9 @@ def _without_what_is_stored(key: str, recorded: Meaning, base: Store | None) -> 
 
 
 def field_key(field: str, fields: Sequence[str]) -> str:
-    """In lower case, since appended files may spell it differently, unless that would merge T and t."""
+    """Return the key for a field's meaning: its name in lower case, unless that would merge two
+    fields such as T and t.
+    """
     return field if sum(other.lower() == field.lower() for other in fields) > 1 else field.lower()
 
 

@@ -1,4 +1,8 @@
-"""Give planned fields what their files say of them: the names of axes, attributes, and the grid that they lie on."""
+"""Adds to the planned fields what their files say about them, so that xarray can show a labelled dataset.
+
+That is the names of their axes, their attributes, the coordinates and static variables of their grid, and the columns
+that describe their features. ``conventions`` calls ``with_descriptions`` once the plan is made.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,10 @@ def with_descriptions(
     request: IngestRequest,
     base: Store | None,
 ) -> Plan:
-    """``static_files`` give no rows. The plan names those of them that it takes."""
+    """Return the plan with all the descriptions.
+
+    It lists those of the ``static_files`` that it takes variables from.
+    """
     fields = {planned.key: planned for planned in plan.fields if planned.key}
     examples = [choice.example.variable for cohort in interpretation.cohorts for choice in cohort.choices.values()]
     changes: dict[str, dict[str, Any]] = {key: {} for key in fields}
@@ -45,7 +52,7 @@ def with_descriptions(
         earlier: list[tuple[object, dict[str, Array]]] = []
         for key, planned in fields.items():
             own = columns.get(planned.name, {})
-            # Layers have the main matrix's genes, and its columns need not be stored for each.
+            # AnnData's layers have the same genes as the main matrix, so the columns are stored only once.
             if not any(names == planned.spec.features and _are_alike(own, other) for names, other in earlier):
                 changes[key]["feature_columns"] = own
                 earlier.append((planned.spec.features, own))
@@ -83,7 +90,10 @@ def _feature_columns(
 
 
 class _DescriptionCollector:
-    """Looks at every file. Fields share a grid if they come from the same files, and their indexes do not conflict."""
+    """Goes through every file, and collects each field's attributes and grid.
+
+    Fields share a grid if they come from the same files, and their NumPy indexes cut its dimensions in the same way.
+    """
 
     def __init__(
         self,
@@ -97,7 +107,7 @@ class _DescriptionCollector:
         self._attributes = {key: CommonAttributes() for key in fields}
         self._of_files = CommonAttributes()
         self._indices = interpretation.recipe.series, interpretation.recipe.steps
-        #: Each field in the first file that names its axes, or else in the first that has it.
+        #: Each field as it is in the first file that names its axes, or else in the first file that has it.
         self._first: dict[str, tuple[Source, FieldInFile]] = {}
         self._grid_of: dict[str, GridCollector] = {}
         self.grids: list[GridCollector] = []
@@ -142,9 +152,12 @@ class _DescriptionCollector:
         return self._grid_of[key]
 
     def add_static_file(self, file: SourceFile) -> bool:
-        """Whether it is taken. Only where the user has chosen the fields may one on another grid be passed over."""
+        """Add a static file's variables to the grids that they fit, and return whether any did.
+
+        A file that fits no grid is an error, unless the user has named the fields.
+        """
         if self._base and not any(any(field.axes) for field in self._base.fields.values()):
-            return False  # an earlier release made the store, which has no grid to put it on
+            return False  # the store has no named axes, so it has no grid
         attributes = self._inventory.attributes.get(file.source.url, _NONE)
         names = [planned.name for planned in self._fields.values()]
         misfits = [grid.add_static_file(file, attributes, names) for grid in self.grids]
@@ -153,6 +166,7 @@ class _DescriptionCollector:
         return not all(misfits)
 
     def descriptions(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yield each field's key, with the changes to make to its ``FieldSpec``."""
         of_files, odd_scalars = self._of_files.of_a_file(), self._take_out_scalar_fields()
         grids = {grid: DatasetGrid(grid.statics(), of_files, grid.origin.name) for grid in self.grids}
         require_one_grid(grids.values())
@@ -176,7 +190,10 @@ class _DescriptionCollector:
             yield key, described
 
     def _take_out_scalar_fields(self) -> dict[GridCollector, dict[str, Array]]:
-        """Of paired files, the first one's scalars are fields. Return each one's where the files disagree."""
+        """Remove the static scalars that are stored as fields. Those fields have the values of the first paired file.
+
+        Return, for each grid, its own values of the scalars on which the paired files disagree. They become attributes.
+        """
         names = {planned.name for planned in self._fields.values()}
         scalars = {grid: grid.take_out_scalars(names) for grid in self.grids}
         first = {name: value for own in reversed(scalars.values()) for name, value in own.items()}
@@ -185,6 +202,9 @@ class _DescriptionCollector:
 
 
 def _labels_rows(variable: Variable, listed: Collection[str]) -> bool:
-    """A coordinate has its dimension's name. The dimension of folded rows has the names of two."""
+    """Whether a variable is a coordinate of the rows: it has its dimension's name, or is ``listed`` as a coordinate.
+
+    The dimension of folded rows has the names of both folded dimensions, separated by a comma.
+    """
     along = variable.dimensions[0].name.split(",") if len(variable.dimensions) == 1 else []
     return bool(variable.path) and (variable.path in along or variable.path.rpartition("/")[2] in listed)

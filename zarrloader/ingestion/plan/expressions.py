@@ -1,4 +1,4 @@
-"""A variable's name with a NumPy index after it, as in ``X[:, :80]``. The text is parsed, never evaluated."""
+"""Parses a variable's name with a NumPy index after it, as in ``X[:, :80]``. The text is never evaluated."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from zarrloader.errors import UsageError
 
-#: A NumPy index: for each axis an integer, a slice or a list.
+#: An integer, a slice or a list for each axis. Variables of this type are called ``pick``. An empty one takes
+#: everything.
 NumpyIndex = tuple[Any, ...]
+#: The index that takes all of one axis.
 WHOLE = slice(None)
 _COMMA_OUTSIDE_A_LIST = re.compile(r",(?![^\[]*\])")
 
@@ -45,7 +47,7 @@ def _parse_index(text: str) -> Any:
 
 
 def index_text(pick: NumpyIndex) -> str:
-    """As it is written after a variable's name."""
+    """Format an index as it is written after a variable's name."""
 
     def text(index: Any) -> str:
         bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)

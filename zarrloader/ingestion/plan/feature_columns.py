@@ -1,4 +1,7 @@
-"""The columns that describe a field's features, such as AnnData's ``var``, in the order in which it is stored."""
+"""Reads the columns that describe a field's features, such as AnnData's ``var``, and merges those of all the files.
+
+The result is in the order of the stored features. ``describing`` calls ``read_feature_columns``.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,16 @@ from zarrloader.sources.views import ABSENT, WithAbsentColumns
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.text import listing
 
-#: A field's name, its variable in one file, and what is taken of that.
+#: A field's name, its variable in one file, and the part of that variable which the field takes.
 MatrixInFile = tuple[str, Variable, FieldExtract]
 
 
 class _MergedColumn:
-    """Takes each feature's value from the files that have it, for as long as they agree."""
+    """One column over all the files. It takes each feature's value from the files that have the feature."""
 
     def __init__(self, like: Array, width: int) -> None:
         self._values, self._is_known = np.zeros(width, like.dtype), np.zeros(width, bool)
+        #: False once two files have given different values for a feature.
         self.is_agreed = True
 
     def add(self, places: Array, values: Array) -> None:
@@ -40,7 +44,7 @@ class _MergedColumn:
         self._values[places], self._is_known[places] = values, True
 
     def values(self) -> Array:
-        """Missing where no file describes a feature."""
+        """Return the column, with a missing value for each feature that no file describes."""
         if self._is_known.all():
             return self._values
         values = self._values.astype(np.float64 if self._values.dtype.kind in "biu" else self._values.dtype)
@@ -51,7 +55,7 @@ class _MergedColumn:
 def read_feature_columns(
     files: Sequence[tuple[Source, list[MatrixInFile]]],
 ) -> tuple[dict[str, dict[str, Array]], list[str]]:
-    """By field, the columns on which no two files disagree, and notices about the others."""
+    """Return each field's columns on which all the files agree, and notices about the other columns."""
     found: dict[str, dict[str, _MergedColumn]] = {}
     notices = []
     threads = files[0][0].storage.threads if files else 1
@@ -83,7 +87,7 @@ def _read(file: tuple[Source, list[MatrixInFile]]) -> list[dict[str, Array]] | U
 
 
 def _origins(variable: Variable, extract: FieldExtract) -> Array:
-    """For each stored feature, its place in the file."""
+    """Return each stored feature's position in the file, or ``ABSENT`` if the file lacks it."""
     if isinstance(extract.data, WithAbsentColumns):
         return np.array(extract.data.columns)
     assert variable.axis is not None

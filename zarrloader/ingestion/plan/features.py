@@ -1,4 +1,8 @@
-"""Line up each source's columns by their feature names."""
+"""Lines up the columns of each source's matrix by their feature names, such as genes.
+
+Files that have the same names in another order are reordered. Files with different names need ``--features common`` or
+``--features all``. ``variables`` makes one ``FeatureAligner`` for each 2-D field.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ _COMMON, _ALL = "common", "all"
 
 
 class FeaturesDiffer(SourceError):
-    """``choices`` says what each value of ``--features`` that would do gives. The caller can add the commands."""
+    """The files have different features. ``choices`` describes each value of ``--features`` that would work."""
 
     def __init__(self, problem: str, choices: dict[str, str]) -> None:
         super().__init__(problem)
@@ -30,7 +34,7 @@ class FeaturesDiffer(SourceError):
 
 
 class _FeatureList(NamedTuple):
-    """Some sources' feature names, and the first such source."""
+    """A list of feature names that some sources share, and the URL of the first such source."""
 
     names: Names
     url: str
@@ -47,26 +51,29 @@ def has_feature_names(variable: Variable, axis: int | None) -> bool:
 
 
 class FeatureAligner:
-    """For one 2-D field. It is shown each source's extract in turn, and then aligns them all."""
+    """Aligns one 2-D field. Call ``show`` with each source's values in turn, and then ``align`` once."""
 
     def __init__(self, field: str, recipe: Recipe, base: Store | None) -> None:
         self._field, self._mode = field, recipe.features
         self._asked_type = recipe.dtypes.get(field)
         self._stored = base.fields.get(field) if base is not None else None
         names = base.features(field) if base is not None and self._stored else None
-        #: The store's names, which an append cannot change.
+        #: The store's feature names, which an append cannot change.
         self._fixed = None if base is None or names is None else _FeatureList(tuple(names), base.storage.url)
         self._lists: dict[Names, _FeatureList] = {}
-        # By identity, since files share one copy and hashing 33,000 names for each is slow. The
-        # names are kept too, or their id could be reused.
+        # The same lists by ``id``, because files share one tuple, and hashing 33,000 names for each file is slow. The
+        # tuple is kept as well, or Python could reuse its id.
         self._known: dict[int, tuple[Names, _FeatureList]] = {}
-        #: For each extract that was shown.
+        #: The feature list of each segment that has the field, or None for a segment without names.
         self._shown: list[_FeatureList | None] = []
-        #: The first source without names.
+        #: The URL of the first source that has no feature names.
         self._unnamed: str | None = None
 
     def show(self, extract: FieldExtract, variable: Variable, url: str, segments: int) -> None:
-        """The extract of so many consecutive segments, of which the first is from ``url``."""
+        """Note the feature names of the next ``segments`` segments, which share this extract.
+
+        The first is from ``url``.
+        """
         names = variable.features
         if names is None or not has_feature_names(variable, extract.axis):
             self._unnamed = self._unnamed or url
@@ -79,6 +86,7 @@ class FeatureAligner:
         self._shown += [self._known[id(names)][1]] * segments
 
     def align(self, planned: PlannedField, segments: Sequence[RowSegment]) -> AlignedField:
+        """Return the field with its final features, and the segments with their columns rearranged to match."""
         if not self._lists and not self._fixed:
             return AlignedField(planned, segments, [])
         wanted, notices = self._choose_names()
@@ -108,6 +116,10 @@ class FeatureAligner:
         return AlignedField(planned, aligned, notices)
 
     def _choose_names(self) -> tuple[Names, list[str]]:
+        """Return the features to store, and notices.
+
+        Raise ``FeaturesDiffer`` if that takes a choice that was not made.
+        """
         lists = [*([self._fixed] if self._fixed else []), *self._lists.values()]
         first, *others = lists
         differing = [listed for listed in others if listed.names != first.names]
@@ -169,7 +181,7 @@ class FeatureAligner:
         return extract._replace(data=WithAbsentColumns(extract.data, extract.axis, order, with_nan), axis=0, pick=())
 
     def _holds_nan(self) -> bool:
-        """Whether what a dense file lacks is NaN. Asking for integers is asking for zeros."""
+        """Whether a dense file gets NaN for the features that it lacks. A field of integers gets zeros instead."""
         if self._asked_type is not None:
             return np.dtype(self._asked_type).kind in "fc"
         if self._stored is None or self._stored.dtype.kind in "fc":
@@ -183,6 +195,6 @@ class FeatureAligner:
 
 
 def _columns(names: Names, wanted: Names) -> list[int]:
-    """Where each wanted name is."""
+    """Return the position of each wanted name among ``names``, or ``ABSENT``."""
     places = {name: column for column, name in enumerate(names)}
     return [places.get(name, ABSENT) for name in wanted]

@@ -1,4 +1,8 @@
-"""Read the coordinates and static variables of some fields, and keep those that hold for all their files."""
+"""Reads the coordinates and static variables of a grid, and keeps those that are the same in all the files.
+
+A grid is the set of dimensions that some fields' samples have, such as latitude and longitude. ``describing`` makes one
+``GridCollector`` for each, and ``static_candidates`` says which variables of a file to consider.
+"""
 
 from __future__ import annotations
 
@@ -29,18 +33,21 @@ from zarrloader.writing.specs import MOST_STATIC_BYTES, DatasetGrid, StaticSpec
 
 _UNITS = f"{CHANNEL}_units"
 _ONE_GRID = "Put them on one grid, as xarray's interp_like does"
-#: An array's values, or why they are not read. None stands for values that are known to be the first file's.
+#: An array's values, or a text that says why they are not read. None means that there is no need to read them.
 _Read = Array | str | None
 
 
 @dataclass(eq=False)
 class _StaticVariable:
+    """A static variable as the first file has it, and what the other files have shown of it so far."""
+
     first: StaticCandidate
     origin: Source
     values: Array
     attributes: CommonAttributes = field(default_factory=CommonAttributes)
+    #: How many files have the variable.
     files: int = 0
-    #: Set once a file has other values.
+    #: The first file that has other values for it, with those values.
     other: tuple[Source, Array] | None = None
 
     def array(self, name: str) -> StaticSpec:
@@ -49,17 +56,19 @@ class _StaticVariable:
 
 
 class GridCollector:
-    """``origin`` is the first file of its fields."""
+    """Collects the static variables of one grid. ``origin`` is the first file of the grid's fields."""
 
     def __init__(self, origin: Source, request: IngestRequest, base: Store | None) -> None:
         self.origin, self._request, self._base = origin, request, base
+        #: What the fields keep of each of the grid's dimensions.
         self._cuts: dict[str, DimensionCut] = {}
         self._found: dict[str, _StaticVariable] = {}
         self._statics: dict[str, StaticSpec] = {}
         self._left_out: set[str] = set()
-        #: Whether a field's channels lie in several files. A scalar such as the level then holds only for the first.
+        #: Whether a field's channels lie in several files. A scalar such as the level then holds only for the first
+        #: file.
         self._spans_files = False
-        #: The paths of the variables that are stored.
+        #: The paths of the variables that are stored, so that they are not reported as skipped.
         self.kept_paths: list[str] = []
         self.notices: list[str] = []
 
@@ -67,10 +76,12 @@ class GridCollector:
         return tuple(self._statics.values())
 
     def take_out_scalars(self, names: Collection[str]) -> dict[str, Array]:
+        """Remove the static scalars that have these names, and return their values."""
         scalars = [each.name for each in self.statics() if each.name in names and not each.axes]
         return {name: self._statics.pop(name).values for name in scalars}
 
     def welcomes(self, source: Source, cuts: Mapping[str, DimensionCut]) -> bool:
+        """Whether a field can share this grid: it starts in the same file, and cuts no dimension differently."""
         ours = {cut.name: cut for cut in self._cuts.values()}
         return source.url == self.origin.url and all(ours.get(cut.name, cut) == cut for cut in cuts.values())
 
@@ -85,8 +96,9 @@ class GridCollector:
                 self._statics[_UNITS] = StaticSpec(_UNITS, (CHANNEL,), text_array(stacked.units), {}, True)
 
     def read(self, files: Sequence[FileOnGrid]) -> None:
+        """Read the candidates of all the files, and decide which to store."""
         threads = self.origin.storage.threads
-        first = [self._read(file) for file in files[:1]]  # so that the others can be spared what it settles
+        first = [self._read(file) for file in files[:1]]  # alone, so that the others need not read what has its digest
         self._add(files[0], first[0])
         for file, found in zip(files[1:], parallel_map(self._read, files[1:], threads, threads)):
             self._add(file, found)
@@ -108,7 +120,11 @@ class GridCollector:
                 )
 
     def _keep_for_an_append(self, name: str, static: _StaticVariable, base: Store, stored: str | None) -> None:
-        """Writing compares it with the stored one. One that the store lacks may have differed among the old files."""
+        """Pass a static variable on to ``writing``, which compares it with the stored one.
+
+        If the new files disagree, the values that differ from the store's are passed on. A variable that the store
+        lacks is marked ``may_differ``, since it may have differed among the old files.
+        """
         array = static.array(name)
         if stored is None:
             array = replace(array, may_differ=True)
@@ -119,7 +135,7 @@ class GridCollector:
             self.kept_paths.append(static.first.variable.path)
 
     def _read(self, file: FileOnGrid) -> list[tuple[StaticCandidate, _Read]]:
-        """The file is opened only if its header leaves something open."""
+        """Read a file's candidates. The file is opened only if its header does not show that the values are known."""
         found: list[tuple[StaticCandidate, _Read]] = []
         with ExitStack() as stack:
             opened = None
@@ -134,6 +150,10 @@ class GridCollector:
         return found
 
     def _add(self, file: FileOnGrid, found: list[tuple[StaticCandidate, _Read]]) -> None:
+        """Compare one file's values with the first file's.
+
+        Raise ``SourceError`` if they put the rows in other places.
+        """
         source = file.file.source
         for candidate, values in found:
             name = candidate.name
@@ -161,7 +181,7 @@ class GridCollector:
     def add_static_file(
         self, file: SourceFile, attributes: Mapping[str, Attributes], fields: Collection[str]
     ) -> SourceError | None:
-        """Take its variables, or return why they do not lie on this grid."""
+        """Add a static file's variables to the grid. If they do not lie on it, return the error and add nothing."""
         ours, cuts = {usual_name(cut.name): cut for cut in self._cuts.values()}, {}
         for variable in file.contents.variables:
             for dimension, length in zip(variable.named_axes, variable.data.shape):
@@ -193,7 +213,10 @@ class GridCollector:
         return None
 
     def _keep_from(self, source: Source, arrays: list[StaticSpec], fields: Collection[str]) -> None:
-        """ERA5 calls the orography z, as it does the geopotential, and then the file has the better name."""
+        """Keep a static file's arrays.
+
+        One whose name is taken is named after its file, as ERA5's orography z must be.
+        """
         stem = posixpath.basename(source.name).partition(".")[0]
         is_alone = sum(not array.is_coordinate for array in arrays) == 1
         for array in arrays:
@@ -204,7 +227,9 @@ class GridCollector:
             self._statics[name] = replace(array, name=name)
 
     def _in_our_order(self, array: StaticSpec) -> StaticSpec:
-        """Whoever puts it beside a field's samples goes by position."""
+        """Transpose an array to the grid's order of dimensions, since users will line it up with
+        samples by position.
+        """
         places = {cut.name: place for place, cut in enumerate(self._cuts.values())}
         ours = iter(sorted((name for name in array.axes if name in places), key=places.__getitem__))
         order = [array.axes.index(next(ours)) if name in places else axis for axis, name in enumerate(array.axes)]
@@ -230,6 +255,7 @@ class GridCollector:
 
 
 def _values(file: OpenSource, candidate: StaticCandidate) -> Array | str:
+    """Read the part of a variable that lies on the stored grid, or return a text that says why it cannot be read."""
     data = candidate.variable.data
     if byte_count(data.shape, data.dtype) > MOST_STATIC_BYTES:
         return f"it is larger than the limit of {format_size(MOST_STATIC_BYTES)} for a static variable"
@@ -248,7 +274,10 @@ def _contrast(given: Array, known: Array, where: str) -> str:
 
 
 def require_one_grid(grids: Iterable[DatasetGrid]) -> None:
-    """Paired files on a curved grid have no coordinates of their dimensions by which they could be compared."""
+    """Check that paired files have the same 2-D coordinates.
+
+    ``coordinates`` compares only the coordinates of single dimensions, and a curved grid has none of those.
+    """
     first: dict[tuple[object, ...], tuple[DatasetGrid, StaticSpec]] = {}
     for grid in grids:
         for array in grid.statics:

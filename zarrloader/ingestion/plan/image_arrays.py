@@ -1,4 +1,7 @@
-"""Which fields of images are stored as arrays of their pixels, so that a patch does not cost a whole image."""
+"""Decides which fields of images are stored as arrays of pixels, and not as the encoded bytes of their files.
+
+Arrays are cut into tiles, so the loader can read a patch without decoding a whole image. ``prepare`` calls this.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,10 @@ from zarrloader.store.store import Store
 
 
 def with_image_arrays(interpretation: Interpretation, inventory: Inventory, base: Store | None) -> Interpretation:
-    """Where there are large TIFFs, all images but ordinary pictures are arrays. An append follows the store."""
+    """Turn the fields into arrays that ``--dtype NAME=array`` names, or that the store has as arrays already.
+
+    If a new store takes any large TIFF, every other field of images is converted too, except for ordinary RGB pictures.
+    """
     asked, contents = interpretation.recipe.dtypes, _contents_of_images(interpretation)
     if base is not None:
         keys = [key for key in contents if key in base.fields and base.fields[key].kind == "number"]
@@ -31,14 +37,14 @@ def with_image_arrays(interpretation: Interpretation, inventory: Inventory, base
         is_open = key not in keys and asked.get(key) not in CONTENTS
         if is_open and all(content_for_field(key, content) != "rgb" for content in own):
             converted = _converted(interpretation, [key])
-            # Only images that stay encoded can differ in their number of axes.
+            # Arrays must agree in their number of axes, so images that differ in that stay encoded.
             if len({len(each.choices[key].example.shape) for each in converted.cohorts if key in each.choices}) == 1:
                 interpretation = converted
     return interpretation
 
 
 def _contents_of_images(interpretation: Interpretation) -> dict[str, set[Content]]:
-    """For each field whose samples are image files, how those would be decoded."""
+    """For each field whose samples are image files, return the ways in which those files are decoded."""
     found: dict[str, set[Content | None]] = {}
     for cohort in interpretation.cohorts:
         for key, choice in cohort.choices.items():
@@ -53,6 +59,7 @@ def _takes_large_tiffs(interpretation: Interpretation, inventory: Inventory) -> 
 
 
 def _converted(interpretation: Interpretation, keys: list[str]) -> Interpretation:
+    """Replace the variables of these fields by their pixels. The cohorts are made anew, since shapes are now known."""
     if not keys:
         return interpretation
 

@@ -1,4 +1,8 @@
-"""What the files lack: values that were never written, and variables that cannot be read but are needed."""
+"""Checks for two ways in which a file can be incomplete. ``conventions`` runs both checks after the guess.
+
+A variable may be impossible to read, as behind a broken link. Or parts of an array were never written, so that its
+library would return fill values for them.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ _MOST_NOTICES = 5
 
 
 def refuse_unreadable_variables(inventory: Inventory, interpretation: Interpretation, request: IngestRequest) -> None:
-    """Stop for a needed variable that cannot be read, unless the fields were named and it is not among them."""
+    """Stop if a variable that the format marks as needed cannot be read, unless the user named other fields."""
     needed = [(file, item) for file in inventory.files for item in file.contents.skipped if item.needed]
     if not needed:
         return
@@ -30,7 +34,7 @@ def refuse_unreadable_variables(inventory: Inventory, interpretation: Interpreta
 
 
 def _may_match(pattern: Pattern, name: str) -> bool:
-    """A link that is not followed may stand for a group, so the rest of the pattern is not known to fail."""
+    """Whether a pattern could match ``name`` or something below it, since a broken link may stand for a whole group."""
     below = pattern.text.split("/")[name.count("/") + 1 :]
     return pattern.match("/".join([name, *below])) is not None
 
@@ -40,7 +44,11 @@ def _cannot_take(file: SourceFile, item: Skipped, ending: str) -> SourceError:
 
 
 def check_unwritten_values(interpretation: Interpretation, request: IngestRequest) -> list[str]:
-    """Notices of fill values. Where a writer seems to have stopped early, only named fields go on."""
+    """Return notices about values that were never written.
+
+    If the last rows are unwritten, the writer probably stopped early. That is an error unless the user named the
+    fields.
+    """
     notices = []
     for group, cohort in interpretation.groups:
         if not any(variable.unwritten for variable in group.variables.values()):

@@ -1,4 +1,9 @@
-"""A way to read the sources, with nothing left open. Guessing makes one, and the planner follows it."""
+"""The ``Interpretation``: how to read the sources, with nothing left open. The guess makes it, and the planner follows
+it.
+
+The sources are divided into groups of variables that describe the same rows, usually one group for each file. Groups
+whose variables have the same names, shapes and types form a "cohort", and the choices are made once for each cohort.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +18,12 @@ from zarrloader.ingestion.plan.selection import SelectedVariable, Selector
 from zarrloader.ingestion.recipe import Axis, Recipe
 from zarrloader.sources.file import Source
 
-#: The field whose values become the splits of the first manifest, and the one that class folders give.
+#: The field whose values become the splits of the first manifest, and the field that class folders give.
 SPLIT, LABEL = "split", "label"
 
 
 class Reason(NamedTuple):
-    """A rule's answer, as ``inspect`` shows it."""
+    """The answer of one guessing rule, as ``inspect`` shows it."""
 
     about: str
     answer: str
@@ -28,10 +33,11 @@ class Reason(NamedTuple):
 
 @dataclass(frozen=True)
 class FieldChoice:
-    """A field's variable and sample axis, in groups that are alike."""
+    """The variable that a field comes from in one cohort, and that variable's sample axis."""
 
+    #: Finds the variable in any group of the cohort.
     selector: Selector
-    #: What the selector finds in the first of those groups.
+    #: What the selector finds in the cohort's first group.
     example: SelectedVariable
     axis: Axis
 
@@ -45,31 +51,34 @@ class FieldChoice:
 
 @dataclass(frozen=True, eq=False)
 class CohortChoices:
-    """How to read a cohort: the groups whose variables have the same names, shapes and types."""
+    """How to read each group of one cohort."""
 
+    #: The cohort's first group.
     example: VariableGroup
-    #: In each group.
+    #: The number of rows in each group.
     rows: int
+    #: The choice for each field that the cohort has.
     choices: Mapping[str, FieldChoice]
 
 
 @dataclass(frozen=True)
 class Interpretation:
-    #: The options, guesses included, that read further files the same way.
+    #: The options, with the guesses filled in, that would read further files the same way.
     recipe: Recipe
-    #: The files that rows are said to come from, and the other files that give values to them.
+    #: The files that the rows are said to come from.
     sources: tuple[Source, ...]
+    #: The other files that give values to those rows, as masks do to their images.
     partners: tuple[Source, ...]
-    #: The fields that come from variables, the main one first.
+    #: The names of the fields that come from variables. The main field is the first.
     variable_fields: tuple[str, ...]
-    #: Each group that has rows, in order.
+    #: Each group that has rows, in order, with the choices of its cohort.
     groups: tuple[tuple[VariableGroup, CohortChoices], ...]
-    #: For each folder level that is a field, every source's folder.
+    #: For each folder level that is a field, the folder of each of the ``sources``.
     folders: Mapping[str, list[str]]
     labels: JoinedLabels | None = None
-    #: Why variables are left out, by name.
+    #: For each variable that is left out, by name, the reason.
     skipped: Mapping[str, str] = field(default_factory=dict)
-    #: The cause for each file that is left out for want of a partner, by URL.
+    #: For each file that is left out because it has no partner, by URL, the cause.
     left_out: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     reasons: tuple[Reason, ...] = ()

@@ -1,4 +1,7 @@
-"""The fields that come from label tables."""
+"""Plans the fields that come from label tables: it parses the joined cells as numbers, categories, tags or lists.
+
+``planner`` calls ``from_table`` with the ``JoinedLabels`` that the ``labels`` package has made.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,8 @@ def from_table(
         lists = as_lists(cells_of[name], labels.origin, wanted[name])
         if lists is None:
             wanted[name] = TEXT
-        elif base and name in stored_ragged and not len(lists.values):  # no line shows how wide one is
+        # no new line shows the width, so the store's is used
+        elif base and name in stored_ragged and not len(lists.values):
             ragged[name] = Ragged.with_gaps([None] * len(lists), lists.dtype, base.fields[name].shape)
         else:
             ragged[name] = lists
@@ -66,7 +70,7 @@ def from_table(
     notices = [joined, *labels.notices, *notices] if fields else [*labels.notices]
     if labels.by_row:
         return MetadataFields(fields, of_rows=values | ragged, notices=notices)
-    # A file with several lines is one sample, and a file that is empty has no row.
+    # Ragged values are kept by row. A file with several lines is a single sample, so each group has one row.
     numbers = {source.name: number for number, source in enumerate(interpretation.sources)} if ragged else {}
     of_rows = {
         name: rows[np.array([numbers[g.source.name] for g, _ in interpretation.groups])]
@@ -76,7 +80,10 @@ def from_table(
 
 
 def as_lists(cells: Sequence[str], origin: str, wanted: DType | None) -> Ragged | None:
-    """Cells whose lines each have a number, or equally many in brackets as a box has. None if they have text."""
+    """Parse cells of several lines into a ragged row each. Return None if they hold text.
+
+    Each line has one number, or a list in brackets such as a box. All such lists must have the same length.
+    """
     lists = [cell.split("\n") if cell.strip() else [] for cell in cells]
     lines = [line for each in lists for line in each]
     shape: tuple[int, ...] = (-1,)
@@ -89,6 +96,7 @@ def as_lists(cells: Sequence[str], origin: str, wanted: DType | None) -> Ragged 
 
 
 def _wanted_type(name: str, interpretation: Interpretation, base: Store | None) -> DType | None:
+    """Return the type that the store or ``--dtype`` asks for, or None to infer it from the cells."""
     if stays_text(name, interpretation, base) and not (
         base and name in base.fields and base.fields[name].kind == "time"
     ):

@@ -1,4 +1,8 @@
-"""What each ``--field`` names in the sources, and the values that its placeholders take there."""
+"""Finds the variables that each ``--field`` names in the sources, with the values that its placeholders take there.
+
+``parse_field_options`` decides which part of each value names files and which names a variable, and ``find_matches``
+applies the result. ``pairing`` then brings the matches of different fields together.
+"""
 
 from __future__ import annotations
 
@@ -27,32 +31,34 @@ from zarrloader.sources.protocol import Variable
 from zarrloader.sources.registry import extensions
 from zarrloader.text import listing, natural_key
 
-#: Keys that pair like placeholders but are never written: the folder that a pattern starts from, and, for
-#: a field that names no files, the file.
+#: Two pseudo-placeholders, which pair matches but make no field. The first is the folder that a pattern starts at. The
+#: second is the file itself, for a ``--field`` that names no files.
 ANCHOR, FILE = "@anchor", "@file"
 
 
 @dataclass(frozen=True)
 class FieldOption:
-    """A ``--field``, taken apart."""
+    """One ``--field``, taken apart."""
 
     field: str
+    #: The pattern for the files. None means any file.
     files: Pattern | None
-    #: A pattern if it has placeholders. None stands for each file's only variable.
+    #: The variable's name, or a pattern if that has placeholders. None means each file's only variable.
     variable: Pattern | str | None
     index: str = ""
-    #: Whether samples may lack it.
+    #: Whether some samples may lack the field.
     optional: bool = False
-    #: Set where the fields' variables lie in different files: what pairs each of those, by name. See ``scattered``.
+    #: Set if the named variables lie in separate files. It has the key that pairs each file. See ``separate_files``.
     file_keys: Mapping[str, str | None] | None = None
 
     @property
     def is_plain(self) -> bool:
+        """Whether the option just names a variable that every file has, so that nothing needs to be paired."""
         return self.files is None and isinstance(self.variable, str) and not self.optional and not self.file_keys
 
     @property
     def variable_names(self) -> tuple[str, ...]:
-        """The variable's placeholders. Anonymous ones are numbered on from those of the files."""
+        """The placeholders in the variable's pattern. Anonymous ones are numbered after those of the files' pattern."""
         if not isinstance(self.variable, Pattern):
             return ()
         before = sum(map(is_anonymous, self.files.names)) if self.files else 0
@@ -60,13 +66,17 @@ class FieldOption:
 
     @property
     def keys(self) -> tuple[str, ...]:
+        """The names of all the placeholders that a match has values for."""
         if self.file_keys and None in self.file_keys.values():
             return ()
         in_files = (ANCHOR, *self.files.names) if self.files else (FILE,)
         return tuple(dict.fromkeys([*in_files, *self.variable_names]))
 
     def spelt_with(self, values: dict[str, str]) -> str:
-        """Where its values would be, for some placeholder values."""
+        """Say where the field would be found for these values of the placeholders.
+
+        An error about a missing partner uses it.
+        """
         if self.file_keys:
             return f"with {self.variable}, for the same times or under the same name"
         files = values.get(ANCHOR, "") + self.files.fill(values) if self.files else values.get(FILE)
@@ -77,14 +87,16 @@ class FieldOption:
 
 
 class VariableMatch(NamedTuple):
+    """One variable of one file that a ``--field`` names."""
+
     file: SourceFile
     variable: Variable
-    #: One for each of the target's keys.
+    #: A value for each of the option's ``keys``.
     values: Values
 
 
 def parse_field_options(fields: Mapping[str, str], inventory: Inventory) -> list[FieldOption]:
-    """A variable of some name wins over a file of that name."""
+    """Take each ``--field`` apart. A text that could name either a variable or a file names the variable."""
     distinct = {id(contents): contents for _, contents in inventory.files}.values()
     variables = {variable.name for contents in distinct for variable in contents.variables}
     variables |= {skipped.name for contents in distinct for skipped in contents.skipped}
@@ -98,7 +110,7 @@ def parse_field_options(fields: Mapping[str, str], inventory: Inventory) -> list
         return [replace(option, file_keys=keys) for option, keys in zip(options, found)] if found else options
     named = next((option.files for option in options if option.files), None)
     first = next(_files_matching(named, inventory), None) if named else None
-    # A variable without files is looked for in the files of the other fields first.
+    # A field that names no files is looked for in the other fields' files first.
     return [
         replace(option, files=named) if option.files is None and first and _holds(first.file, option) else option
         for option in options
@@ -124,7 +136,7 @@ def _resolve(field: str, where: str, variables: set[str], inventory: Inventory) 
     if where.endswith(OPTIONAL) and files_part(where):
         return FieldOption(field, pattern, None, index)  # an append may bring none of these files
     if not (pattern.names or files.lower().endswith(extensions())):
-        return FieldOption(field, None, body, index)  # its selector says that there is no such variable
+        return FieldOption(field, None, body, index)  # selecting it later reports that there is no such variable
     names = [file.source.name for file in inventory.files]
     raise SourceError(
         f"--field {field}={where} matches no file and no variable. Patterns start at the source folder, and a "
@@ -162,7 +174,10 @@ def _files_matching(pattern: Pattern, inventory: Inventory) -> Iterator[_FileMat
 
 
 def find_matches(options: Sequence[FieldOption], inventory: Inventory) -> list[list[VariableMatch]]:
-    """For each target, in natural order. What fits several patterns belongs to the most exact of them."""
+    """Return each option's matches, in natural order.
+
+    What fits several patterns goes to the one with the most literal text.
+    """
     patterns = {option.files for option in options if option.files}
     fitting = {pattern: list(_files_matching(pattern, inventory)) for pattern in patterns}
     exactness = {
@@ -192,7 +207,7 @@ def find_matches(options: Sequence[FieldOption], inventory: Inventory) -> list[l
 def _one_in_each(option: FieldOption, files: Sequence[_FileMatch]) -> Iterator[VariableMatch]:
     contents, variable = None, None
     for file, values in files:
-        if file.contents is not contents:  # files mostly share them
+        if file.contents is not contents:  # consecutive files mostly share their contents
             contents, is_there = file.contents, not option.optional or option.variable is None or _holds(file, option)
             variable = _only_or_named(file, option) if is_there else None
         if variable:
@@ -208,6 +223,7 @@ def _is_more_exact(other: FieldOption, option: FieldOption) -> bool:
 def _in_file(
     option: FieldOption, pattern: Pattern, found: _FileMatch, rivals: Sequence[FieldOption]
 ) -> Iterator[VariableMatch]:
+    """Yield the variables of one file that fit a pattern, except those that a more exact option in ``rivals`` takes."""
     file = found.file
 
     def values_of(name: str) -> Values | None:
@@ -225,7 +241,8 @@ def _in_file(
     for variable in file.contents.variables:
         if variable.role != "hidden" and (values := values_of(variable.name)) is not None:
             merged = dict(zip(names, values)) | of_file
-            if all(merged[name] == value for name, value in zip(names, values)):  # where both name a placeholder
+            # a placeholder in both patterns must have one value
+            if all(merged[name] == value for name, value in zip(names, values)):
                 matches.append(VariableMatch(file, variable, tuple(merged[key] for key in keys)))
     # A pattern for the data, such as {station}, also fits the name of its coordinate.
     matches = [match for match in matches if not match.variable.is_coordinate] or matches
@@ -233,6 +250,7 @@ def _in_file(
 
 
 def _only_or_named(file: SourceFile, option: FieldOption) -> Variable:
+    """Return the variable that the option names, or the file's only or main variable if it names none."""
     variables = file.contents.variables
     if isinstance(option.variable, str):
         for variable in variables:

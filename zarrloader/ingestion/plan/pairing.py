@@ -1,4 +1,9 @@
-"""Bring together what the fields name, on equal placeholder values and never on order."""
+"""Pairs what the ``--field`` patterns match into groups, such as each image with its mask.
+
+Matches pair if their placeholders have equal values, and never by their order. The field with the most placeholders,
+called the "lead", has one match in each group. A field with fewer may serve several groups, as a subject's label serves
+each of its trials. The guess calls ``pair_fields``.
+"""
 
 from __future__ import annotations
 
@@ -26,25 +31,32 @@ from zarrloader.text import listing, plural
 
 @dataclass(frozen=True)
 class Pairing:
-    #: Each holds its variables under the fields' names.
+    """The result of pairing the fields."""
+
+    #: The groups, each with its variables under the names of the fields.
     groups: list[VariableGroup]
-    #: For each field, the expression that finds it in a group.
+    #: For each field, the text that selects it in a group: its name, and its NumPy index if it has one.
     expressions: Mapping[str, str]
-    #: The keys in which groups differ, anonymous ones included.
+    #: The lead's placeholders, anonymous ones included.
     placeholders: tuple[str, ...]
+    #: Whether the lead has a pattern for files, and not only one for variables.
     names_files: bool
-    #: The files that the rows are said to come from, and the other files that give values to them.
+    #: The lead's files, which the rows are said to come from.
     files: list[SourceFile]
+    #: The other files that give values to those rows.
     partners: list[Source]
-    #: The cause for each file that is left out for want of a partner, by URL.
+    #: For each file that is left out because it has no partner, by URL, the cause.
     left_out: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
-    #: As in a recipe.
+    #: The value for ``Recipe.shared_files``.
     shared_files: tuple[str, ...] | None = None
 
 
 class NoPartner(SourceError):
-    """Some samples lack these fields. They ``are_few`` if they are under half, and no split has only such."""
+    """Some samples lack the ``fields``.
+
+    ``are_few`` says that most are complete, and that every split has a complete one.
+    """
 
     def __init__(self, message: str, fields: Collection[str] = (), are_few: bool = False) -> None:
         super().__init__(message)
@@ -52,10 +64,14 @@ class NoPartner(SourceError):
 
 
 class _UnpairedMatch(NamedTuple):
+    """A match for which some other field has no partner."""
+
     match: VariableMatch
+    #: Whether messages must name its variable as well as its file.
     by_variable: bool
-    #: The fields that it lacks, and where the first should be.
+    #: The fields that are missing.
     fields: tuple[str, ...]
+    #: Where the first missing field was expected.
     lacks: str
 
     @property
@@ -67,13 +83,17 @@ class _UnpairedMatch(NamedTuple):
 
 
 class _PairedMatches(NamedTuple):
-    #: For each group, the match of every target that it has, by the target's number.
+    #: For each group, the match of each field that it has, by the position of the field's option.
     rows: list[dict[int, VariableMatch]]
     unpaired: list[_UnpairedMatch]
 
 
 def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_unpaired: bool) -> Pairing | None:
-    """None if the fields are plain variables, of which each file has its own."""
+    """Pair the fields' matches. Return None if the fields are plain variables of each file, so that nothing needs
+    pairing.
+
+    A match without a partner raises ``NoPartner``, unless ``skip_unpaired`` is set.
+    """
     options = parse_field_options(fields, inventory) if fields else []
     if all(option.is_plain for option in options):
         return None
@@ -117,7 +137,9 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_unpaired: 
 
 
 def _lead_of(options: Sequence[FieldOption]) -> int:
-    """The field with the most placeholders says what the groups are. One with fewer serves several groups."""
+    """Return the position of the lead, which is the field with the most placeholders among those
+    that are not optional.
+    """
     if options[0].optional:
         raise UsageError(f"The first field, {options[0].field}, says what the samples are, so it cannot end in '?'.")
     counts = [(not option.optional, len(_pairing_keys(option, options))) for option in options]
@@ -125,7 +147,7 @@ def _lead_of(options: Sequence[FieldOption]) -> int:
 
 
 def _files_left_out(unpaired: list[_UnpairedMatch], used: set[str]) -> dict[str, str]:
-    """The cause, by URL. ``used`` are the names of the files that give values to some group."""
+    """Return the cause for each unpaired file, by URL, unless it is ``used`` to give values to some other group."""
     unused = (lone for lone in unpaired if lone.source.name not in used)
     return {lone.source.url: f"it has no partner {lone.lacks}" for lone in unused}
 
@@ -144,6 +166,7 @@ def _passed_over(inventory: Inventory, used: set[str], left_out: Mapping[str, st
 
 
 def _pairing_keys(option: FieldOption, options: Sequence[FieldOption]) -> list[str]:
+    """Return the placeholders that an option pairs by. The starting folder counts only if every option names files."""
     everywhere = all(other.files for other in options)
     return [key for key in option.keys if key != ANCHOR or everywhere]
 
@@ -151,7 +174,9 @@ def _pairing_keys(option: FieldOption, options: Sequence[FieldOption]) -> list[s
 def _best_join(
     options: Sequence[FieldOption], matches: Sequence[list[VariableMatch]], lead: int, held: frozenset[str]
 ) -> _PairedMatches:
-    """On all placeholders. Where that fails and the named ones tell all matches apart, on those alone."""
+    """Pair on all placeholders. If that leaves some unpaired, try the named ones alone, if they
+    tell all matches apart.
+    """
     keys = [_pairing_keys(option, options) for option in options]
     named = [[key for key in own if not is_anonymous(key)] for own in keys]
     attempts = [keys] if _all_within(keys, lead) else []
@@ -177,6 +202,7 @@ def _all_within(keys: Sequence[list[str]], lead: int) -> bool:
 
 
 def _projection(option: FieldOption, keys: list[str]) -> Callable[[VariableMatch], Values]:
+    """Return a function that gives a match's values for just these placeholders."""
     pick = picker([option.keys.index(key) for key in keys])
     return lambda match: pick(match.values)
 
@@ -204,6 +230,10 @@ def _join(
     lead: int,
     held: frozenset[str],
 ) -> _PairedMatches:
+    """Find each match of the lead its partners.
+
+    Files that are ``held`` by the store make no group, and need no partner.
+    """
     tables = [_by_key(*arguments) for arguments in zip(options, matches, keys)]
     wanted_keys = [_projection(options[lead], own) for own in keys]
     wanted: list[set[Values]] = [set() for _ in options]
@@ -244,7 +274,7 @@ def _no_partner(unpaired: list[_UnpairedMatch], may_skip: bool, are_few: bool) -
 
 
 class _GroupMaker:
-    """Groups share what they can, since there may be hundreds of thousands."""
+    """Makes a group of each set of paired matches. Groups share objects where they can, as there may be very many."""
 
     def __init__(self, options: Sequence[FieldOption], lead: int) -> None:
         self._options = options
@@ -282,7 +312,7 @@ class _GroupMaker:
 
 @dataclass(slots=True, eq=False)
 class _TupleMapping(Mapping[str, Any]):
-    """A tuple under names that many share. It takes half the memory of a dict."""
+    """A mapping whose values are a tuple, and whose keys many instances share. It takes half the memory of a dict."""
 
     places: Mapping[str, int]
     held: tuple[Any, ...]
@@ -301,7 +331,7 @@ class _TupleMapping(Mapping[str, Any]):
 
 
 def _ambiguities(option: FieldOption, matches: list[VariableMatch], inventory: Inventory) -> Iterator[str]:
-    """A notice for a name such as a_b_c, which {label}_{id} cuts in one of two ways."""
+    """Yield a notice for a name that a pattern can cut in two ways, as {label}_{id} can cut a_b_c."""
     anchors = frozenset(inventory.anchors)
     for pattern in (option.files, option.variable):
         if not isinstance(pattern, Pattern) or not pattern.may_fit_several_ways:

@@ -1,4 +1,7 @@
-"""The fields that come from placeholders, folder names and variable names."""
+"""Plans the fields whose values come from names: of placeholders, of folders, of variables, and of recordings.
+
+``planner`` calls the ``from_...`` functions. ``label_fields`` returns the same ``MetadataFields`` for label tables.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +30,10 @@ from zarrloader.writing.specs import FieldSpec, TextAs
 
 @dataclass(frozen=True)
 class MetadataFields:
+    """Some fields that do not come from variables, together with their values, which are known at planning time."""
+
     fields: Sequence[PlannedField] = ()
-    #: Their values by name, with an entry for each source, group or row.
+    #: The values by field name. Each field is in one of the three, with an entry for each source, group or row.
     of_sources: Mapping[str, Array] = field(default_factory=dict)
     of_groups: Mapping[str, Array] = field(default_factory=dict)
     of_rows: Mapping[str, Array | Ragged] = field(default_factory=dict)
@@ -61,7 +66,7 @@ def from_placeholders(interpretation: Interpretation, namer: FieldNamer, base: S
 
 
 def from_variable_names(interpretation: Interpretation, namer: FieldNamer) -> MetadataFields:
-    """The field of splits. Segments get its values from their groups."""
+    """Plan the field ``split`` for variables such as X_train. Each segment gets the value from its group."""
     if not interpretation.splits_in_variable_names:
         return MetadataFields()
     for group, _ in interpretation.groups:
@@ -75,7 +80,10 @@ def from_variable_names(interpretation: Interpretation, namer: FieldNamer) -> Me
 
 
 def from_recording_names(interpretation: Interpretation, namer: FieldNamer, base: Store | None) -> MetadataFields:
-    """``subject`` where every path names one, and ``id`` where no name repeats. Other fields of those names win."""
+    """Plan ``subject`` and ``id`` for recordings and volumes, unless other fields have those names.
+
+    A new store gets ``subject`` if every path names one, and ``id`` if no two files have the same name.
+    """
     if not is_of_volumes(interpretation) and any(
         cohort.example.contents.format != EDF for cohort in interpretation.cohorts
     ):
@@ -100,7 +108,7 @@ def from_recording_names(interpretation: Interpretation, namer: FieldNamer, base
 
 
 def stays_text(name: str, interpretation: Interpretation, base: Store | None) -> bool:
-    """Whether names that look like numbers must not become numbers."""
+    """Whether a field's values must stay text, even if they look like numbers."""
     field = base.fields.get(name) if base else None
     text_in_store = bool(base and field and field.kind != "number" and not has_no_values(base, field))
     names_cases = name == ID and is_of_volumes(interpretation) and name not in interpretation.recipe.dtypes
@@ -110,7 +118,10 @@ def stays_text(name: str, interpretation: Interpretation, base: Store | None) ->
 def _typed(
     name: str, cells: Sequence[str], interpretation: Interpretation, base: Store | None, are_partitions: bool = False
 ) -> Array:
-    """Numbers as in a table's cells, or else text. 007 is text, unless ``--dtype`` or the store says otherwise."""
+    """Parse names as numbers if they all are, and else keep them as text.
+
+    A name such as 007 stays text, unless ``--dtype`` or the stored field asks for numbers.
+    """
     if stays_text(name, interpretation, base):
         return as_text(cells)
     field = base.fields.get(name) if base else None

@@ -1,4 +1,7 @@
-"""The plan of an ingest: its fields, and which source gives which rows."""
+"""The ``Plan`` of an ingest: its fields, and which source gives which rows.
+
+``planner`` makes it, and ``stream`` reads it.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from zarrloader.writing.specs import FieldSpec
 
 
 class FieldOrigin(Enum):
-    """Where a field's values come from, as ``inspect`` says it."""
+    """Where a field's values come from, in the words that ``inspect`` prints."""
 
     VARIABLE = "variable"
     PLACEHOLDER = "placeholder"
@@ -25,25 +28,29 @@ class FieldOrigin(Enum):
     FILE_NAMES = "file names"
     VARIABLE_NAMES = "variable names"
     TABLE = "table"
+    #: The numbers that ingest gives to the series of ``--sample-axis 0,1``.
     COUNTING = "counting"
-    #: Provenance, and a field of the store that appended files lack.
+    #: For ``source_file`` and ``source_row``, and for a stored field that the appended files lack.
     NOWHERE = ""
 
 
 @dataclass(frozen=True)
 class PlannedField:
+    """A field as ``writing`` will get it, with where its values come from and how they are converted."""
+
     spec: FieldSpec
     origin: FieldOrigin
-    #: The variable as the user knows it, if the field comes from one.
+    #: The variable or the label table's column that the field comes from, as the user knows it.
     variable: str = ""
+    #: Converts the sources' values to the field's type, and checks that none is lost.
     cast: Cast = field(default_factory=Cast)
-    #: Whether appended files may lack it.
+    #: Whether appended files may lack the field.
     optional: bool = False
-    #: For pictures: the fields that must lie on them.
+    #: For a field of pictures, the fields of masks that must line up with them.
     masks: tuple[str, ...] = ()
-    #: Its name in the reading, if it comes from a variable.
+    #: The field's name in the interpretation, if it comes from a variable. Its final name may differ.
     key: str = ""
-    #: Whether an append may let the stored field vary along further axes.
+    #: Whether an append may make the stored field ragged along further axes, as for volumes of a new size.
     may_widen: bool = False
 
     @property
@@ -55,7 +62,7 @@ class PlannedField:
         return self.variable if self.origin is FieldOrigin.VARIABLE else self.origin.value
 
     def as_ragged(self) -> PlannedField:
-        """Along its first axis, unless another varies already."""
+        """Return the field with a first axis that may vary in length, unless it is ragged already."""
         spec = self.spec
         if spec.is_ragged:
             return self
@@ -69,21 +76,25 @@ class PlannedField:
 
 @dataclass(frozen=True)
 class Plan:
+    """What an ingest will write. Making one reads headers and little else."""
+
     fields: tuple[PlannedField, ...]
+    #: The rows, in order.
     segments: tuple[RowSegment, ...]
-    #: The files that the store's record gains: those that rows come from, then their partners.
+    #: The files to add to the store's record: first those that rows come from, and then their partners.
     sources: tuple[Source, ...]
+    #: The recipe to record, with the guesses filled in.
     recipe: Recipe
     #: The field that holds the splits that the sources declare.
     split_field: str | None
-    #: Changes with any cell of the label table that is used.
+    #: A digest of the label tables' cells, so that an interrupted ingest is not resumed with other labels.
     labels_digest: str
-    #: The columns of the label table that have no value yet, and so make no field.
+    #: The columns of the label tables that have no value yet, and so make no field.
     empty_columns: tuple[str, ...]
-    #: Why variables are left out, by name.
+    #: For each variable that is left out, by name, the reason.
     skipped: Mapping[str, str]
     notices: tuple[str, ...]
-    #: Further keys for the store's record, by which appended files are aligned and checked.
+    #: Further entries for the store's record, which later appends are aligned with and checked against.
     remembered: Mapping[str, Any] = field(default_factory=dict)
     reasons: tuple[Reason, ...] = ()
     #: The URLs of the files that give static variables, and no rows.

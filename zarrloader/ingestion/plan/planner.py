@@ -1,4 +1,8 @@
-"""From a reading to a plan. Reads no values, and writes nothing."""
+"""Makes the ``Plan`` for an ``Interpretation``. It reads no values from the sources, and writes nothing.
+
+It gathers the fields from variables, paths and label tables, applies ``--dtype``, fits the fields to the store in an
+append, and adds ``source_file`` and ``source_row``. ``prepare`` calls it, and the guess does to test its proposals.
+"""
 
 from __future__ import annotations
 
@@ -42,12 +46,13 @@ _TEXT_AS = {"category": TextAs.CATEGORY, "text": TextAs.STRINGS}
 def make_plan(
     interpretation: Interpretation, base: Store | None, shuffle: bool = False, complete: Collection[str] = ()
 ) -> Plan:
-    """``base`` is the store that is appended to. For a ``shuffle``, each declared split's rows come together.
+    """Make the plan. With ``shuffle``, the rows of each declared split are put together, to be shuffled separately.
 
-    The fields that are ``complete`` have no missing value, so they keep the integer types that ``base`` has for them.
+    In an append, the ``complete`` fields are known to have no missing value, so they keep their stored integer types.
     """
     namer = FieldNamer()
-    # Placeholders, folders and splits claim their names first, so that a variable called label gives way.
+    # Fields from paths claim their names first, so that beside class folders it is a variable called label that is
+    # renamed.
     metadata = [
         from_placeholders(interpretation, namer, base),
         from_folders(interpretation, namer, base),
@@ -99,6 +104,7 @@ def make_plan(
 
 
 def with_asked_types(fields: Sequence[PlannedField], dtypes: Mapping[str, str]) -> list[PlannedField]:
+    """Apply ``--dtype`` to the fields."""
     by_name = {planned.name: planned for planned in fields}
     floats = (name for name, planned in by_name.items() if planned.spec.dtype.kind == "f" and EVERY_FLOAT in dtypes)
     asked = {name: dtypes[EVERY_FLOAT] for name in floats} | dict(dtypes)
@@ -141,7 +147,9 @@ def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
 
 
 def _in_field_types(fields: Sequence[PlannedField], columns: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-    """The values of those fields that are kept."""
+    """Cast the values of metadata fields to those fields' final types, and drop the values of
+    fields that are not kept.
+    """
     found = {name: values for each in columns for name, values in each.items()}
     return {
         planned.name: planned.cast.apply(found[planned.name], planned.spec.dtype, f"In {planned.name}")
@@ -157,6 +165,7 @@ def _with_metadata(
     of_groups: Mapping[str, Array],
     of_rows: Mapping[str, Array | Ragged],
 ) -> list[RowSegment]:
+    """Give each segment its values of the fields that come from paths and label tables."""
     numbers = {source.name: number for number, source in enumerate(sources)}
     annotated, start = [], 0
     for place, segment in enumerate(segments):
@@ -174,7 +183,7 @@ def _with_metadata(
 
 
 def _split_by_split(segments: list[RowSegment]) -> list[RowSegment]:
-    """The splits in the order in which they first occur."""
+    """Sort the segments by their split, with the splits in the order in which they first occur."""
     by_split: dict[str | None, list[RowSegment]] = {}
     for segment in segments:
         by_split.setdefault(segment.constants.get(SPLIT), []).append(segment)

@@ -1,4 +1,8 @@
-"""Read some of a plan's rows from their sources, converted, in bounded slabs."""
+"""Reads a range of a plan's rows from the source files. This is where an ingest reads its values.
+
+``stream`` makes a ``SourcePortion`` for each task of ``writing``, which may run in another process. The portion yields
+slabs, which are a few MB of consecutive rows, already in each field's type and layout.
+"""
 
 from __future__ import annotations
 
@@ -34,21 +38,21 @@ from zarrloader.writing.stream import (
     join_slabs,
 )
 
-#: The readers of one file's arrays get this share, and files that are fetched ahead as much again.
+#: The share of a task's memory for the readers of one file. Files that are fetched ahead get as much again.
 _READER_SHARE = 1 / 4
 _MOST_READER_BYTES = 256 << 20
-#: An array whose rows are this share of the largest one's, or less, needs no reader memory to speak of.
+#: An array whose rows are at most this share of the largest array's is not counted when reader memory is divided.
 _SMALL_ARRAY_SHARE = 1 / 16
-#: What holds a field's rows, which outweighs them where each file is one small sample.
+#: The size of the Python objects around one field's rows. It outweighs the values if each file is one small sample.
 _CONTAINER_BYTES = 300
 #: HDF5 chunks are often this many samples wide, and cutting through them is slower.
 _USUAL_CHUNK_SAMPLES = 64
-#: Of texts and ragged rows few come first, and then more, as their lengths show.
+#: The size of texts and ragged rows is unknown, so a few are read first. Each next read may be this many times larger.
 _FIRST_UNEVEN_ROWS, _UNEVEN_GROWTH = 16, 8
 
 
 class FieldToRead(NamedTuple):
-    """A field to read: how its values are converted, and how they will be stored."""
+    """A field, with how its values are converted (``planned``) and how they will be stored (``stored``)."""
 
     planned: PlannedField
     stored: StoredField
@@ -60,18 +64,20 @@ class FieldToRead(NamedTuple):
 
 @dataclass(frozen=True)
 class SourcePortion:
-    """The rows from ``start`` to ``stop``, counted from the first segment's first. Each segment holds some of them."""
+    """The rows from ``start`` to ``stop``, counted from the beginning of the first of the ``segments``."""
 
     fields: Sequence[FieldToRead]
     segments: Sequence[RowSegment]
     start: int
     stop: int
     memory: int
+    #: A folder for temporary files, for readers that cannot hold enough in memory.
     scratch: str | None = None
-    #: Set where only a few rows are read, so that readers do not prepare for the rest.
+    #: Whether only a few rows are wanted, so that readers should not prepare for reading the rest.
     only_a_sample: bool = False
 
     def slabs(self) -> Generator[Slab, None, None]:
+        """Yield the rows in order. Small reads are joined, and a row that is too large to hold is a slab by itself."""
         full = self._slab_bytes / 2
         held: list[Slab] = []
         size = 0
@@ -101,7 +107,10 @@ class SourcePortion:
                 first += sum(segment.rows for segment in run)
 
     def _read_joined(self, run: list[RowSegment], first: int) -> Slab | None:
-        """None if anything is amiss. Reading the files in turn then says what, and in which."""
+        """Read a run of small files at once.
+
+        On any error return None, so that reading them one by one names the file.
+        """
         stop_if_abandoned()
         slab = {}
         try:
@@ -121,7 +130,9 @@ class SourcePortion:
         return {name: values[max(0, self.start - first) : self.stop - first] for name, values in slab.items()}
 
     def _read_in_turn(self, segments: list[RowSegment], first: int) -> Generator[Slab, None, None]:
-        """Slabs that never span two segments, so of a single row where each file is a sample."""
+        """Read segments one by one. No slab spans two of them, so files that are one sample each
+        give slabs of one row.
+        """
         visits = [list(run) for _, run in groupby(segments, lambda segment: segment.sources)]
         ahead = self._fetched_ahead
         with closing(parallel_map(self._open, visits, ahead, ahead)) as opened:
@@ -169,7 +180,10 @@ class SourcePortion:
                 require_aligned(spec.name, spec.content, spec.content_is_asked, slab[spec.name], masks, place)
 
     def _step(self, segment: RowSegment) -> int:
-        """Rows to read at once: the same for all fields, so that those cut from one array share its reads."""
+        """Return how many rows to read at once.
+
+        It is the same for all fields, so that those cut from one array share reads.
+        """
         row_bytes = max(sum(_array_row_bytes(segment)), sum(field.stored.row_bytes for field in self.fields))
         wanted = max(_USUAL_CHUNK_SAMPLES, SLAB_BYTES / row_bytes)
         return power_of_two(min(wanted, self.memory * SLAB_SHARE / row_bytes))
@@ -180,7 +194,7 @@ class SourcePortion:
 
     @property
     def _fetched_ahead(self) -> int:
-        """How many files are open at a time. Small remote ones are fetched well before their turn."""
+        """How many segments' files are open at a time. Small files in a bucket are fetched well before their turn."""
         threads = self.segments[0].source.storage.threads
         if threads == 1:
             return 1
@@ -188,7 +202,7 @@ class SourcePortion:
         return max(1, min(threads, int(self.memory * _READER_SHARE // max(1, largest))))
 
     def _open(self, visit: list[RowSegment]) -> tuple[dict[str, OpenSource], ExitStack]:
-        """The files, by name, that some consecutive segments share, and what closes them."""
+        """Open the files that some consecutive segments share. Return them by name, with the stack that closes them."""
         sizes = _array_row_bytes(visit[0])
         large_arrays = sum(size > max(sizes) * _SMALL_ARRAY_SHARE for size in sizes)
         memory = min(_MOST_READER_BYTES, int(self.memory * _READER_SHARE) // max(1, large_arrays))
@@ -202,13 +216,17 @@ class SourcePortion:
 
 
 def _array_row_bytes(segment: RowSegment) -> list[float]:
-    """For each array, however many fields are cut from it."""
+    """Return the bytes of one row of each array that a segment reads.
+
+    An array counts once, however many fields use it.
+    """
     # Files may share one description of their arrays, so the file is part of the key.
     arrays = {(each.data, id(each.partner)): each for extract in segment.extracts.values() for each in extract.arrays}
     return [extract.row_bytes() for extract in arrays.values()]
 
 
 def _make_rows(field: FieldToRead, segment: RowSegment, start: int, stop: int) -> Rows:
+    """Make the rows of a field that is not read from a file: ``source_row``, a constant, or missing values."""
     spec = field.planned.spec
     if spec.name == SOURCE_ROW:
         return Dense(np.arange(segment.first_row + start, segment.first_row + stop, dtype=np.int64))
@@ -221,6 +239,7 @@ def _make_rows(field: FieldToRead, segment: RowSegment, start: int, stop: int) -
 
 
 def _make_joined_rows(field: FieldToRead, run: list[RowSegment]) -> Rows:
+    """Do what ``_make_rows`` does for a whole run of small files."""
     spec, rows = field.planned.spec, run[0].rows
     if spec.name == SOURCE_ROW:
         return Dense(np.add.outer([segment.first_row for segment in run], np.arange(rows, dtype=np.int64)).reshape(-1))
@@ -241,7 +260,7 @@ def _converted(planned: PlannedField, rows: Rows, url: str) -> Rows:
 
 
 class _FieldReader:
-    """One field's rows of one segment, in the field's shape, type and layout."""
+    """Reads one field's rows from one segment, and converts them to the field's shape, type and layout."""
 
     def __init__(self, field: FieldToRead, extract: FieldExtract, file: OpenSource) -> None:
         self._field, self._extract, self._file = field, extract, file
@@ -250,7 +269,7 @@ class _FieldReader:
     def read(self, start: int, stop: int) -> Rows:
         if self._extract.is_streamed:
             row = self._extract.streamed(self._file, start)
-            # The bytes of a file are examined whole, and a single value has no axes.
+            # An encoded image or sound is checked whole, and a single value has no axes, so neither can be streamed.
             is_array = self._field.planned.spec.content is None and math.prod(row.shape) > 1
             return self._converted(row if is_array else row.in_memory(), start)
         parts = []
@@ -268,6 +287,7 @@ class _FieldReader:
         return self._field.stored.layout.adopt(rows)
 
     def _examined(self, rows: Ragged, first_row: int) -> Ragged:
+        """Check that encoded images or sounds can be decoded, and blame the file if one cannot."""
         planned = self._field.planned
         try:
             return with_decoded_shapes(rows, planned.spec.content, planned.spec.content_is_asked)

@@ -1,4 +1,8 @@
-"""Which source gives which rows."""
+"""The parts that a plan's rows are made of. A ``RowSegment`` is the consecutive rows that one group of variables gives.
+
+It has a ``FieldExtract`` for each field that is read from an array, and constants for fields such as the folder's
+class.
+"""
 
 from __future__ import annotations
 
@@ -23,18 +27,20 @@ from zarrloader.sources.values import byte_count
 
 #: The name of the axis along which variables are stacked.
 CHANNEL = "channel"
-#: A float64 and its index.
+#: The memory for one stored value of a sparse array: a float64 and its index.
 _SPARSE_ENTRY_BYTES = 12
 _EXACT = Cast(advice=" exactly, which the channels share. Give it a field of its own with --field.")
 
 
 class FieldExtract(NamedTuple):
-    """A field's values in one source: an array whose ``axis`` runs over the samples, and an index for the rest."""
+    """Where a field's values lie in one source: an array, its sample axis, and an index that is
+    applied to each sample.
+    """
 
     data: Data
     axis: Axis
     pick: NumpyIndex = ()
-    #: Set where the array lies in another file than the segment's.
+    #: The file that holds the array, if that is not the segment's own source.
     partner: Source | None = None
 
     def access(self, remote: bool) -> Access:
@@ -42,11 +48,11 @@ class FieldExtract(NamedTuple):
 
     @property
     def arrays(self) -> list[FieldExtract]:
-        """Itself, and the channels that it is made of."""
+        """This extract, followed by those of its channels if it stacks several."""
         return [self, *(part.extract for part in self.data.parts)] if isinstance(self.data, StackedChannels) else [self]
 
     def row_bytes(self) -> float:
-        """Memory that one sample takes as it is read."""
+        """Estimate the memory that one sample takes while it is read."""
         data = self.data
         dense = byte_count((data.value_count,), data.dtype) + math.prod(data.shape) * data.text_width
         if self.axis is None:
@@ -56,7 +62,10 @@ class FieldExtract(NamedTuple):
 
     @property
     def is_streamed(self) -> bool:
-        """The more often streaming would decode the array, the larger a sample must be for it."""
+        """Whether a sample is so large that it is passed on in pieces, and never held whole.
+
+        If streaming would decode the array several times, a sample must be that many times larger.
+        """
         if not is_large(size := self.row_bytes()):
             return False
         is_box = all(isinstance(each, int) or getattr(each, "step", 0) in (None, 1) for each in self.pick)
@@ -67,10 +76,11 @@ class FieldExtract(NamedTuple):
         return held_bytes(self.row_bytes()) if self.is_streamed else self.row_bytes()
 
     def streamed(self, file: OpenSource, row: int) -> Streamed:
+        """Return one large sample as an object that reads its values in pieces, on demand."""
         pick: list[Any] = list(self.pick) or [WHOLE] * (len(self.data.shape) - (self.axis is not None))
         if self.axis is not None:
             pick.insert(self.axis, row)
-        # For each axis of the array: a range, or a single index, whose axis the sample lacks.
+        # Each axis of the array gets a range, or a single index if the sample does not have that axis.
         chosen = [range(length)[index] for length, index in zip(self.data.shape, pick)]
 
         def read_box(box: Box) -> Iterator[Array]:
@@ -83,10 +93,11 @@ class FieldExtract(NamedTuple):
         return Streamed.of_boxes(shape, self.data.dtype, read_box)
 
     def values(self, rows: int) -> int:
-        """About how many it gives to so many rows."""
+        """Estimate how many values the extract gives to a segment of so many rows."""
         return self.data.value_count * (rows if self.axis is None else 1)
 
     def reader(self, file: OpenSource) -> RowReader:
+        """Return a function that reads a range of rows. An array without a sample axis is repeated for every row."""
         if self.axis is None and self.data.elements:
             only = self.data.reader(file, 0)(0, 1)
             return lambda start, stop: only if stop - start == 1 else only[np.zeros(stop - start, np.int64)]
@@ -100,14 +111,17 @@ class FieldExtract(NamedTuple):
 
 
 class StackedChannels(Data):
-    """Rows x channels x a grid. It is read along its rows only."""
+    """Several variables seen as one array of rows x channels x grid. It can be read only along its rows."""
 
     class StackedPart(NamedTuple):
+        """One channel."""
+
         name: str
-        #: Its partner is set where it lies in another file than the first channel.
+        #: The channel's values. Its ``partner`` is set if they lie in another file than the first channel's.
         extract: FieldExtract
-        #: Of its samples, and the order in which their axes are wanted.
+        #: The shape of one of the channel's samples.
         shape: tuple[int, ...]
+        #: How to transpose such a sample, so that its axes are in the first channel's order.
         order: tuple[int, ...]
         units: str
 
@@ -168,6 +182,7 @@ def _picked(samples: SampleValues, pick: NumpyIndex) -> SampleValues:
 
 
 def picked_dense(samples: Array, pick: NumpyIndex) -> Array:
+    """Apply an index to each of the samples, which run along the first axis."""
     # One axis at a time, because NumPy would pair up two lists.
     for axis in reversed(range(len(pick))):
         samples = samples[(WHOLE,) * (axis + 1) + (pick[axis],)]
@@ -176,7 +191,11 @@ def picked_dense(samples: Array, pick: NumpyIndex) -> Array:
 
 @dataclass(slots=True, eq=False)
 class SegmentConstants(Mapping[str, Any]):
-    """One segment's, looked up in columns that all share. A dict for each would take five times the memory."""
+    """The fields that have one value for all the rows of a segment.
+
+    The values are looked up in arrays that all segments share, since a dict for each would take five times the memory.
+    It is pickled as a dict, so that a task carries only its own values.
+    """
 
     own: Mapping[str, Any]
     of_sources: Mapping[str, Array]
@@ -200,12 +219,12 @@ class SegmentConstants(Mapping[str, Any]):
 
 
 class RowSegment(NamedTuple):
-    """Consecutive rows from one group."""
+    """The consecutive rows that come from one group of variables."""
 
     source: Source
     rows: int
     extracts: Mapping[str, FieldExtract]
-    #: The fields that have one value for all the rows. A field that is in neither mapping is missing.
+    #: The fields that have one value for all the rows. A field that is neither here nor in ``extracts`` is missing.
     constants: Mapping[str, Any]
     #: The ``source_row`` of the first row.
     first_row: int = 0
@@ -216,7 +235,7 @@ class RowSegment(NamedTuple):
 
     @property
     def sources(self) -> list[Source]:
-        """Its own source, then its partners, each once."""
+        """The segment's own source, and then each other file that it reads."""
         arrays = (each for extract in self.extracts.values() for each in extract.arrays)
         partners = {each.partner.name: each.partner for each in arrays if each.partner}
         partners.pop(self.source.name, None)

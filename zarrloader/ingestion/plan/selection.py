@@ -1,4 +1,8 @@
-"""The variable that a field is taken from, and the part of it."""
+"""Selects the variable that a field comes from in a group, and the part of it that a NumPy index picks.
+
+A selector is either ``ByDefaultName``, for a field that was guessed, or ``ByExpression``, for one that ``--field``
+names.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,10 @@ from zarrloader.text import format_shape, listing, suggest
 
 
 class SelectedVariable(NamedTuple):
-    """A variable, with the index that was written after it, spelt out for every axis."""
+    """A variable, with the index that was written after its name.
+
+    The index is empty, or has an entry for every axis.
+    """
 
     variable: Variable
     pick: NumpyIndex = ()
@@ -31,16 +38,20 @@ class SelectedVariable(NamedTuple):
 
     @property
     def possible_axes(self) -> list[int]:
-        """The axes that could run over samples."""
+        """The axes that could be the sample axis, which are those that the index leaves whole."""
         count = self.variable.cell_axes or len(self.shape)
         return [axis for axis in range(count) if not self.pick or self.pick[axis] == WHOLE]
 
     def sample_shape(self, sample_axis: Axis) -> Shape:
-        """A single value has no axes."""
+        """Return the shape of one sample.
+
+        A sample of a single value has no axes, even if the array has some of length 1.
+        """
         shape = self.full_sample_shape(sample_axis)
         return () if all(size == 1 for size in shape) else shape
 
     def full_sample_shape(self, sample_axis: Axis) -> Shape:
+        """Return the shape of one sample, with its axes of length 1."""
         elements = self.variable.data.elements
         return elements.shape if elements else self._lengths(sample_axis)
 
@@ -52,18 +63,21 @@ class SelectedVariable(NamedTuple):
         lengths = []
         for axis, length in enumerate(self.shape):
             index = self.pick[axis] if self.pick else WHOLE
-            # A list of cells is 1 x N to MATLAB, but the 1 is no axis of a sample.
+            # MATLAB stores a list of cells as 1 x N, but that 1 is not an axis of a sample.
             is_cell_padding = axis < self.variable.cell_axes and length == 1
             if axis != sample_axis and not isinstance(index, int) and not is_cell_padding:
                 lengths.append(len(range(length)[index] if isinstance(index, slice) else index))
         return tuple(lengths)
 
     def sample_pick(self, sample_axis: Axis) -> NumpyIndex:
-        """The index that cuts the wanted part out of one sample."""
+        """Return the index without the sample axis, to apply to one sample."""
         return tuple(index for axis, index in enumerate(self.pick) if axis != sample_axis)
 
     def with_axes(self, count: int) -> SelectedVariable:
-        """The same with trailing axes of length 1, which MATLAB drops: a single sample lacks its sample axis."""
+        """Add trailing axes of length 1, up to ``count`` axes.
+
+        MATLAB drops those, so a file of one sample needs them back.
+        """
         if len(self.shape) >= count or self.variable.data.elements:
             return self
         return self._replace(variable=replace(self.variable, data=_WithTrailingAxes(self.variable.data, count)))
@@ -73,6 +87,8 @@ class SelectedVariable(NamedTuple):
 
 
 class _WithTrailingAxes(Data):
+    """An array with further axes of length 1 at its end. It is read as one sample along the last."""
+
     def __init__(self, inner: Data, axes: int) -> None:
         self.inner, self.dtype = inner, inner.dtype
         self.shape = inner.shape + (1,) * (axes - len(inner.shape))
@@ -86,6 +102,8 @@ class _WithTrailingAxes(Data):
 
 @dataclass(frozen=True)
 class ByDefaultName:
+    """Selects a variable by its key in ``VariableGroup.variables``."""
+
     name: str
     pick: NumpyIndex = ()
 
@@ -95,7 +113,7 @@ class ByDefaultName:
 
 @dataclass(frozen=True)
 class ByExpression:
-    """What follows the equals sign of a ``--field``."""
+    """Selects a variable by the text of a ``--field``, such as ``X[:, :80]`` or ``f0..f79``."""
 
     text: str
 
@@ -132,7 +150,7 @@ def _no_such_variable(group: VariableGroup, name: str) -> SourceError:
 
 
 def _spell_out(pick: NumpyIndex, shape: tuple[int, ...]) -> NumpyIndex | None:
-    """An index for every axis; None if it does not fit, or picks nothing."""
+    """Expand an index to one entry for each axis. Return None if it does not fit the shape, or picks nothing."""
     if ... in pick:
         at = pick.index(...)
         pick = pick[:at] + (WHOLE,) * (len(shape) - len(pick) + 1) + pick[at + 1 :]
@@ -147,7 +165,10 @@ def _spell_out(pick: NumpyIndex, shape: tuple[int, ...]) -> NumpyIndex | None:
 
 
 def _run_of_members(group: VariableGroup, text: str) -> Variable | None:
-    """``f0..f79``: like members of one array of records, side by side."""
+    """Select a range such as ``f0..f79`` of a structured array's members, as one matrix.
+
+    None if it is no such range.
+    """
     members: dict[str, RecordMember] = {}
     for key, variable in group.variables.items():
         if isinstance(variable.data, RecordMember):

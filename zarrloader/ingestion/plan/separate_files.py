@@ -1,4 +1,8 @@
-"""Pair the files of named variables that lie apart, as in a folder with a file for each variable and year."""
+"""Pairs files when ``--field`` names variables that lie in separate files, such as one for each variable and year.
+
+No pattern says how those files pair. So each file gets a key, from its name or its times, and files with equal keys
+give the same rows. ``matches`` asks for the keys.
+"""
 
 from __future__ import annotations
 
@@ -16,15 +20,15 @@ from zarrloader.sources.netcdf.meaning import coordinate_name
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import suggest
 
-#: By the names of the files that hold a variable. None stands for a file that serves all the others.
+#: The key of each file that holds one variable, by the file's name. None marks a file that pairs with all the others.
 Keys = dict[str, str | None]
-#: One variable in each file that holds it, by the file's name.
+#: One named variable as each file that holds it has it, by the file's name.
 _Holders = dict[str, Variable]
 _YEAR_OR_DATE = re.compile(r"\d{4}(?:[-_]?\d\d){0,4}")
 
 
 def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
-    """For each variable, keys that are equal for files of the same rows. None if some file holds all of them."""
+    """Return the files' keys for each of the named variables. None if some file has all of them, so that none pair."""
     if (holders := _holders_of(names, inventory)) is None:
         return None
     holders = _with_coordinates_beside_data(holders)
@@ -35,7 +39,10 @@ def file_keys(names: Sequence[str], inventory: Inventory) -> list[Keys] | None:
 
 
 def _holders_of(names: Sequence[str], inventory: Inventory) -> list[_Holders] | None:
-    """None unless the variables lie apart."""
+    """Find the files that hold each variable.
+
+    None if one file has all the variables, or if some variable is in none.
+    """
     holders: list[_Holders] = [{} for _ in names]
     for file in inventory.files if len(set(names)) > 1 else ():
         variables = by_any_name(file)
@@ -52,18 +59,21 @@ def _holders_of(names: Sequence[str], inventory: Inventory) -> list[_Holders] | 
 
 
 def _with_coordinates_beside_data(holders: list[_Holders]) -> list[_Holders]:
-    """Every file has the coordinates, so those of one variable's files are taken."""
+    """Take a named coordinate only from the files of one data variable, since every file has the coordinates."""
     of_data = [own for own in holders if not any(map(coordinate_name, own.values()))]
     beside = (own if own in of_data else next((d for d in of_data if d.keys() <= own.keys()), own) for own in holders)
     return [{file: own[file] for file in files} for own, files in zip(holders, beside)]
 
 
 def _best_keys(paired: list[_Holders], inventory: Inventory) -> dict[str, str]:
-    """Files pair by what is left of their paths without the variable's name. Where that fails, they pair by time."""
+    """Return the keys that leave the fewest files unpaired.
+
+    The first choice is a file's path without the variable's name. The others are its times, and the dates in its name.
+    """
     wanted = {file.source.name for file in inventory.files if file.source.url not in inventory.held}
     by_name = _by_name(paired)
     by_times = {file: key for own in paired for file, variable in own.items() if (key := _times(variable))}
-    # One file may lack a day. The rows are joined by their times later, so a wrong pair would show.
+    # Dates still pair two files if one lacks a day. A wrong pair would show later, when the rows are joined by time.
     by_dates = {file: " ".join(_YEAR_OR_DATE.findall(file)) for file in by_times}
 
     def unpaired(keys: dict[str, str]) -> float:
@@ -76,7 +86,7 @@ def _best_keys(paired: list[_Holders], inventory: Inventory) -> dict[str, str]:
 
 
 def by_any_name(file: SourceFile) -> dict[str, Variable]:
-    """Its variables by their paths, and by the names that their fields would have."""
+    """Return a file's variables both by their paths and by the names that their fields would have."""
     return {**whole_file(file).variables, **{each.name: each for each in file.contents.variables}}
 
 
@@ -90,7 +100,9 @@ def _by_name(holders: Sequence[_Holders]) -> dict[str, str]:
 
 
 def _times(variable: Variable) -> str:
-    """Empty unless its samples run along a dimension that has a coordinate."""
+    """Return a digest of the coordinate along the variable's samples, or an empty text if there is
+    no such coordinate.
+    """
     along = variable.dimensions[variable.axis] if variable.dimensions and variable.axis is not None else None
     return along.coordinates.digest if along and along.coordinates else ""
 
@@ -100,10 +112,10 @@ def is_static(variable: Variable) -> bool:
 
 
 def without_other_variables(inventory: Inventory, recipe: Recipe) -> Inventory:
-    """Without the files that have none of the named variables, where the files are known to be one for each variable.
+    """Drop the files that hold none of the named variables, if it is clear that each file is for one variable.
 
-    A store's recipe may say so. Otherwise each such file must be named after a variable of its own, since it could
-    also be a part of the data in which the variables have other names.
+    The store's recipe may say so. Otherwise every such file must be named after a variable that it holds, because it
+    could also be a part of the data whose variables have other names.
     """
     if not (recipe.stacks or recipe.shared_files is not None) or file_patterns(recipe.fields):
         return inventory
@@ -123,5 +135,5 @@ def without_other_variables(inventory: Inventory, recipe: Recipe) -> Inventory:
 
 
 def _word(variable: Variable) -> re.Pattern[str]:
-    """Finds its name in a path."""
+    """Return a regular expression that finds the variable's name in a path."""
     return re.compile(rf"(?<![a-z0-9]){re.escape(variable.name.rpartition('/')[2])}(?![a-z])", re.IGNORECASE)

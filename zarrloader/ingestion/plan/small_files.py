@@ -1,4 +1,7 @@
-"""Read the arrays of many small files as one array, so that a file costs little more than its system calls."""
+"""Reads the arrays of many small, alike files as one array, so that a file costs little more than its system calls.
+
+``portion`` uses this for each "run", which is some consecutive segments whose local files have the same layout.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,12 @@ from zarrloader.ingestion.plan.segments import RowSegment, picked_dense
 from zarrloader.sources.dense import Stored
 from zarrloader.sources.small_files import is_a_plain_file, read_same_range
 
-#: A run has room for at least this many segments. For larger ones, the work for each file does not matter.
+#: Runs are made only if this many segments fit into one. For larger files the work for each does not matter.
 _LEAST_IN_A_RUN = 8
 
 
 def joinable_bytes(segment: RowSegment) -> int | None:
-    """The size of its arrays, if all are bare values in local files."""
+    """Return the size of a segment's arrays if all are uncompressed values in local files, and otherwise None."""
     size = 0
     for data, _, _, partner in segment.extracts.values():
         if type(data) is not Stored or not data.is_bare or not is_a_plain_file(partner or segment.source):
@@ -27,7 +30,10 @@ def joinable_bytes(segment: RowSegment) -> int | None:
 
 
 def alike_runs(segments: Sequence[RowSegment], most_bytes: float, row_bytes: float) -> Iterator[list[RowSegment]]:
-    """Consecutive segments that can be read as one. Any other is a run by itself. ``row_bytes`` is as stored."""
+    """Divide segments into runs of at most ``most_bytes``. A segment that cannot join others is a run by itself.
+
+    ``row_bytes`` is the size of a stored row.
+    """
     run: list[RowSegment] = []
     room, layout = 0.0, None
     for segment in segments:
@@ -48,7 +54,7 @@ def alike_runs(segments: Sequence[RowSegment], most_bytes: float, row_bytes: flo
 
 
 def read_joined(run: Sequence[RowSegment], field: str) -> Array:
-    """A field's samples in a run of segments."""
+    """Read one field's samples from all the segments of a run."""
     data, axis, pick, _ = run[0].extracts[field]
     assert isinstance(data, Stored)
     sources = [segment.source_of(field) for segment in run]

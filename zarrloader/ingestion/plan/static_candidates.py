@@ -1,4 +1,8 @@
-"""Which variables of one file are static, and what the fields' indexes leave of them."""
+"""Finds the variables of one file that could be static, which means that they do not run along the samples.
+
+It works from the header alone. If a field's NumPy index cuts a dimension, the same cut is noted for those variables, so
+that coordinates still line up with the values. ``grids`` then reads the candidates and compares them between files.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +22,12 @@ from zarrloader.sources.protocol import Variable
 from zarrloader.tables.features import OTHER_NUMBERS
 from zarrloader.writing.specs import FieldSpec
 
-#: Some models write the positions of a curved grid without calling them coordinates.
+#: Names of a curved grid's positions, which some models write without declaring them as coordinates.
 _POSITIONS = re.compile(r"(nav_|x|geo)?(lat|latitude|lon|long|longitude)(_[a-z]+)?", re.IGNORECASE)
 
 
 class FieldInFile(NamedTuple):
-    """A field in one file."""
+    """A field's variable and sample axis in one file."""
 
     selected: SelectedVariable
     axis: Axis
@@ -31,17 +35,24 @@ class FieldInFile(NamedTuple):
 
     @property
     def axes(self) -> tuple[str, ...]:
-        """A name, perhaps empty, for each axis of the variable but that of the samples."""
+        """The name of each of the variable's axes apart from the sample axis.
+
+        An axis without a name has an empty one.
+        """
         names = (_leaf(dimension.name) for dimension, _, _ in self.within())
         return tuple("" if name == OTHER_NUMBERS else name for name in names)
 
     @property
     def axes_of_a_sample(self) -> tuple[str | None, ...]:
+        """The names of the axes that are left in a stored sample, or nothing if they do not match its shape."""
         kept = [name or None for name, (_, _, index) in zip(self.axes, self.within()) if not isinstance(index, int)]
         return tuple(kept) if len(kept) == len(self.spec.shape) else ()
 
     def within(self) -> Iterator[tuple[Dimension, int, Any]]:
-        """The same axes, each with its length and its index. A sample of a single value keeps none of them."""
+        """Yield each axis apart from the sample axis, with its length and the index that is applied to it.
+
+        If a sample is a single value, every index is an integer.
+        """
         variable, pick = self.selected
         for axis, (dimension, length) in enumerate(zip(variable.named_axes, variable.data.shape)):
             index = pick[axis] if pick else WHOLE
@@ -52,7 +63,7 @@ class FieldInFile(NamedTuple):
 
 
 class DimensionCut(NamedTuple):
-    """What is stored of one of a file's dimensions. An integer for an index leaves no axis."""
+    """The part of one of a file's dimensions that is stored. If ``index`` is an integer, no axis is left of it."""
 
     name: str
     index: Any
@@ -61,7 +72,10 @@ class DimensionCut(NamedTuple):
 
 
 def cuts_of(placed: FieldInFile, names: Sequence[str]) -> dict[str, DimensionCut]:
-    """By the dimensions' paths. ``names`` are the field's axes as the first file calls them."""
+    """Return the cut of each of a field's dimensions, by the dimension's path.
+
+    ``names`` are the first file's names for them.
+    """
     names = names if len(names) == len(placed.axes) else placed.axes
     cuts = (
         DimensionCut(name, index, dimension, length) for name, (dimension, length, index) in zip(names, placed.within())
@@ -78,12 +92,13 @@ class StaticCandidate(NamedTuple):
 
     name: str
     variable: Variable
-    #: One for each of its axes.
+    #: A cut for each of its axes.
     cuts: tuple[DimensionCut, ...]
     is_coordinate: bool
-    #: Whether other values for it would put the rows elsewhere, and no earlier check has compared them.
+    #: Whether it says where the samples lie, and no earlier check has compared it. If so, all files must agree on it.
     locates: bool
     is_bounds: bool
+    #: Whether appended files may have other values for it without an error.
     may_differ: bool
 
     @property
@@ -92,21 +107,24 @@ class StaticCandidate(NamedTuple):
 
     @property
     def digest(self) -> str | None:
-        """Set where the header tells whether two files have the same values."""
+        """A digest of the values if the header has one, so that two files can be compared without reading them."""
         coordinates = self.cuts[0].dimension.coordinates if self.variable.is_coordinate else None
         return coordinates.digest if coordinates else None
 
 
 @dataclass(eq=False)
 class FileOnGrid:
-    """A file, or one group of it, with the dimensions that the fields of one grid have there."""
+    """One file, or one HDF5 group in it, with the dimensions that the fields of one grid have there."""
 
+    #: The ``GridCollector`` that it belongs to.
     grid: object
     file: SourceFile
     attributes: Mapping[str, Attributes]
+    #: The path of the HDF5 group that holds the fields' variables. It is empty for the top of the file.
     folder: str
-    #: All that any field takes from the file.
+    #: Every field that is taken from the file, on this grid or another.
     taken: Sequence[FieldInFile] = ()
+    #: Whether the whole file is one sample.
     is_a_sample: bool = False
     cuts: dict[str, DimensionCut] = field(default_factory=dict)
 
@@ -136,7 +154,7 @@ class FileOnGrid:
         return StaticCandidate(name, variable, cuts, is_coordinate, locates, is_bounds, may_differ)
 
     def _is_wanted(self, candidate: StaticCandidate, is_a_field: bool, fields_are_chosen: bool) -> bool:
-        """Where the fields are chosen, an array with a further dimension is one that was not wanted."""
+        """Whether to keep a candidate. If the user named the fields, an array with a further dimension is not kept."""
         on_grid = [cut.dimension.name in self.cuts for cut in candidate.cuts]
         if is_a_field and on_grid:
             return candidate.variable.is_coordinate and all(on_grid) and bool(candidate.axes)
@@ -146,7 +164,7 @@ class FileOnGrid:
         return describes_grid or not (self.is_a_sample or (fields_are_chosen and not all(on_grid)))
 
     def _cuts_for(self, variable: Variable, of_fields: set[str]) -> tuple[DimensionCut, ...] | None:
-        """None unless all its axes have names, and it runs along no samples."""
+        """Return a cut for each of the variable's axes. None if an axis has no name, or runs along the samples."""
         data, folder = variable.data, variable.path.rpartition("/")[0]
         is_near = f"{self.folder}/".startswith(f"{folder}/") or not folder or variable.path in self.cuts
         is_plain = variable.path and not data.elements and data.nonzeros is None
@@ -178,6 +196,7 @@ class FileOnGrid:
 
 
 def listed_coordinates(attributes: Mapping[str, Attributes]) -> set[str]:
+    """Return the names of the variables that any ``coordinates`` attribute lists."""
     return set(map(_leaf, variables_listed_in(attributes.values(), "coordinates")))
 
 

@@ -1,4 +1,8 @@
-"""A plan's rows, as the stream that ``writing`` takes."""
+"""Offers a plan's rows as the row stream that ``writing`` takes. It is the link between an ingest and the writer.
+
+Besides portions of rows, the writer asks it for what reading will cost, for a few rows to choose codecs by, and for the
+fingerprints that let an interrupted ingest resume.
+"""
 
 from __future__ import annotations
 
@@ -30,23 +34,25 @@ from zarrloader.writing.stream import (
 )
 from zarrloader.writing.worker_pool import PROCESS_START_SECONDS, lives_in_this_process
 
-#: A sample runs on through at most this many files, where each holds only a row or two.
+#: The rows that are sampled at one place come from at most this many files, if each holds only a row or two.
 _MOST_SAMPLED_FILES = 32
-#: A larger file that must be decoded whole is sampled only if nothing else has been.
+#: A larger file that can only be decoded whole is sampled only if no other place has been.
 _CHEAP_FILE_BYTES = 32 << 20
-#: Estimates for the workers look at no more than this many segments.
+#: The estimates of the workload look at no more than this many segments.
 _SEGMENTS_FOR_ROW_SIZE, _SEGMENTS_FOR_LOCKS = 100, 2000
 #: Decoded bytes that one core reads through h5py in a second, as measured on a gzipped loom.
 _LOCKED_BYTES_A_SECOND = 600 << 20
-#: A column whose rows are less than this share of the largest one's costs little to decode again.
+#: A field whose rows are less than this share of the largest field's is ignored in the cost of seeking.
 _NEGLIGIBLE_SHARE = 1 / 64
 
 
 class PlannedRows(SeekableStream):
+    """The rows of a plan. ``SeekableStream`` documents the methods."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan, self._segments = plan, plan.segments
         self._fields = {planned.name: replace(planned, spec=planned.spec.without_names()) for planned in plan.fields}
-        #: Where each segment begins, and the last one ends.
+        #: The first row of each segment, and then the total number of rows.
         self.offsets = offsets_of([segment.rows for segment in plan.segments])
         features = [planned.spec.features for planned in plan.fields]
         self._how_read = derive(json.dumps([plan.recipe.to_record(), plan.labels_digest, features, plan.remembered]))
@@ -65,7 +71,7 @@ class PlannedRows(SeekableStream):
         return Workload(storage.remote, row_bytes, header_bytes, locked_seconds)
 
     def _locked_seconds(self, remote: bool) -> float:
-        """Under h5py's lock, and under the interpreter's for the work that each local file takes."""
+        """Estimate the time that threads could not share: under h5py's lock, and under the GIL for each local file."""
         first = self._segments[:_SEGMENTS_FOR_LOCKS]
         locked_bytes = sum(
             extract.row_bytes() * segment.rows
@@ -74,12 +80,14 @@ class PlannedRows(SeekableStream):
             if extract.data.holds_lock
         )
         for_bytes = locked_bytes / _LOCKED_BYTES_A_SECOND
-        files = sum(len(run) == 1 for run in alike_runs(first, SLAB_BYTES, 0))  # the kernel reads the others
+        # runs of small files are read without the GIL
+        files = sum(len(run) == 1 for run in alike_runs(first, SLAB_BYTES, 0))
         for_files = 0 if remote else files / headers.MANY_FILES * PROCESS_START_SECONDS
         return (for_bytes + for_files) * len(self._segments) / len(first)
 
     @property
     def shuffle_barriers(self) -> list[int]:
+        """The rows at which a declared split ends. A shuffle moves no row across them."""
         if self._plan.split_field is None:
             return []
         splits = [segment.constants.get(self._plan.split_field) for segment in self._segments]
@@ -94,6 +102,9 @@ class PlannedRows(SeekableStream):
         return SourcePortion(wanted, self._segments[covering], start - first, stop - first, memory, scratch)
 
     def fingerprint(self, start: int, stop: int) -> str:
+        """Return a digest of everything that these rows depend on: the recipe, the labels and the versions of their
+        files.
+        """
         covering = self._covering(start, stop)
         digest = hashlib.sha256(self._segment_digests[covering].tobytes())
         return derive(self._how_read, int(self.offsets[covering.start]), digest.hexdigest())
@@ -103,6 +114,7 @@ class PlannedRows(SeekableStream):
         return np.fromiter(map(_digest, self._segments), "V16", len(self._segments))
 
     def seek_cost(self, row: int) -> int:
+        """Return how many rows must be decoded in vain in order to start reading at ``row``."""
         number = self._segment_at(row)
         segment, skipped = self._segments[number], row - int(self.offsets[number])
         extracts = list(segment.extracts.values())
@@ -122,12 +134,14 @@ class PlannedRows(SeekableStream):
         return max(cost(extract) for extract in extracts if extract.row_bytes() >= least)
 
     def samples(self, fields: Sequence[StoredField], count: int) -> Iterator[Slab]:
-        """From the start, the middle and the end, or as near to them as is cheap."""
+        """Yield up to ``count`` rows each from the start, the middle and the end, or from as near
+        to those as is cheap.
+        """
         ranges: dict[int, int] = {}
         for row in (0, self.rows // 2, max(0, self.rows - count)):
             number = self._segment_at(row)
             segment = self._segments[number]
-            # As if it were remote, so that the kind of storage changes no choice.
+            # The cost is judged as for a bucket, so that the same files give the same choices on any storage.
             costs = [segment.extracts[f.name].access(remote=True) for f in fields if f.name in segment.extracts]
             access = max(costs, default=Access.RANDOM)
             if access == Access.WHOLE and segment.source.size >= _CHEAP_FILE_BYTES and ranges:

@@ -1,4 +1,8 @@
-"""Tables that patterns pair, such as X.csv and y.csv, are joined by a column of ids where both have one."""
+"""Matches the rows of paired tables, such as X.csv and y.csv, by a column of ids if both have one.
+
+Without this they would be paired by position, which is wrong if one is sorted differently. ``prepare`` calls it after
+the guess.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from zarrloader.sources.values import byte_count
 from zarrloader.tables.features import is_an_id
 from zarrloader.tables.table import RequestedTypes, TableFile
 
-#: Values that are put in another order are held in memory.
+#: The largest variable that can be reordered, since that is done in memory.
 _MOST_BYTES = 1 << 30
 
 
@@ -40,7 +44,10 @@ def joined_by_ids(interpretation: Interpretation, inventory: Inventory) -> Inter
 
 
 def _order(source: Source, ours: TableFile, partner: Source, theirs: TableFile) -> tuple[str, Array] | None:
-    """The column of ids, and the partner's row for each of ours. None if the rows are in the same order."""
+    """Return the name of the column of ids, and the partner's row for each of ours.
+
+    Return None if the rows are in the same order, or if the tables share no ids. Raise if the ids cannot be matched.
+    """
     differing = None
     for name, other in _shared_ids(ours, theirs) if ours.rows == theirs.rows > 0 else ():
         wanted, given = _cells(source, ours, name), _cells(partner, theirs, other)
@@ -63,7 +70,10 @@ def _order(source: Source, ours: TableFile, partner: Source, theirs: TableFile) 
 
 
 def _shared_ids(ours: TableFile, theirs: TableFile) -> Iterator[tuple[str, str]]:
-    """Each as both tables spell it. A data frame's index comes last, since it is often just a count."""
+    """Yield the columns that could be shared ids, as each table spells them.
+
+    A data frame's index comes last, since it often just counts the rows.
+    """
     spelt = {name.casefold(): name for name in theirs.columns if ours.has_header and theirs.has_header}
     first = next(iter(theirs.columns)) if len(theirs.columns) > 1 else None
     for name in sorted(ours.columns, key=lambda name: name in ours.indexes):

@@ -1,4 +1,8 @@
-"""The variables that a reading takes, for the checks that must see every file and not one of each cohort."""
+"""Lists the variables that an interpretation takes from each group.
+
+The plan mostly looks at one group of each cohort. The checks of coordinates and units must see every file, and use
+this.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,8 @@ from zarrloader.sources.protocol import Variable
 
 
 class TakenVariable(NamedTuple):
+    """A field's variable in one group, with its sample axis and the file that it lies in."""
+
     field: str
     variable: Variable
     axis: Axis
@@ -27,7 +33,7 @@ def taken_in(group: VariableGroup, cohort: CohortChoices) -> Iterator[TakenVaria
 
 
 def named_fields(interpretation: Interpretation) -> dict[str, str]:
-    """The ``--field`` options that take the same variables, in all their splits."""
+    """Return the ``--field`` values that would take the same variables, for a command in a message."""
     if interpretation.recipe.fields:
         return dict(interpretation.recipe.fields)
     fields = {}

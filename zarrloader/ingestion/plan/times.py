@@ -1,4 +1,8 @@
-"""The times of files' rows. Paired files are joined by them, so that a day that one of them lacks shifts nothing."""
+"""Works with the times of rows, for files whose samples run along a time coordinate.
+
+``joined_by_time`` matches the rows of paired files by time, so that a day which one file lacks does not shift the rest.
+``timed_rows`` gives an append the time of each row, so that it can recognise rows that are stored already.
+"""
 
 from __future__ import annotations
 
@@ -30,9 +34,9 @@ from zarrloader.sources.views import WithMissingRows
 from zarrloader.store.row_times import RECORDED_TIME
 from zarrloader.text import listing, plural
 
-#: A file that lacks this share of the times, or more, has another step or period, and no gap.
+#: A file that lacks this share of the times, or more, does not have gaps. It has another time step or period.
 _MOST_LACKING = 0.5
-#: In place of a digest, for the times that the files of a group have together.
+#: Stands in place of a digest for the union of the times of a group's files.
 _JOINED = "joined"
 _SECONDS_TO_1970 = date(1970, 1, 1).toordinal() * 86_400
 
@@ -40,7 +44,7 @@ _SECONDS_TO_1970 = date(1970, 1, 1).toordinal() * 86_400
 def joined_by_time(
     groups: list[VariableGroup], inventory: Inventory, recipe: Recipe
 ) -> tuple[list[VariableGroup], list[str]]:
-    """The groups with a row for every time that any of their files has, and notices."""
+    """Give each group a row for every time that any of its files has. Return the groups, and notices about the gaps."""
     files: dict[str, SourceFile] = {}
     joined, notices = [], list[str]()
     for group in groups:
@@ -57,15 +61,15 @@ class TimedRows(NamedTuple):
     """Consecutive rows of one file, with their times."""
 
     source: Source
-    #: Of the first row, in the plan's stream.
+    #: The position of the first row in the plan's stream.
     start: int
     times: Array
-    #: The ``scale_factor`` of each packed variable, by its name in the reading.
+    #: For each field, the ``scale_factor`` that its values were packed with, or 0.
     scales: Mapping[str, float]
 
 
 def timed_rows(interpretation: Interpretation, inventory: Inventory, plan: Plan) -> list[TimedRows]:
-    """File by file, and in each file's own order. It is empty unless all rows run along a coordinate of dates."""
+    """Return the times of every group's rows. The list is empty unless all rows run along a coordinate of dates."""
     if not (coordinates := _time_coordinates(interpretation)):
         return []
     files = {file.source.url: file for file in inventory.files}
@@ -85,13 +89,13 @@ def timed_rows(interpretation: Interpretation, inventory: Inventory, plan: Plan)
 
 
 def periods_overlap(interpretation: Interpretation) -> bool:
-    """The headers show this, so nothing is read."""
+    """Whether the periods of any two groups overlap. The headers show this, so nothing is read."""
     periods = sorted(sorted(each.period) for each in _time_coordinates(interpretation) if each.period)
     return any(later[0] <= earlier[1] for earlier, later in pairwise(periods))
 
 
 def _time_coordinates(interpretation: Interpretation) -> list[CoordinateSummary]:
-    """Those along the rows of each group, if all of them are dates."""
+    """Return the coordinate along each group's rows, or an empty list unless all of them are dates."""
     found = []
     for group, cohort in interpretation.groups:
         _, variable, axis, _ = next(taken_in(group, cohort))
@@ -110,7 +114,10 @@ def _times_along(coordinates: CoordinateSummary, taken: list[TakenVariable], fil
 
 
 def _dates(file: SourceFile, dimension: str) -> Array:
-    """In a model's calendar these are not its dates, but they lie as far apart as those."""
+    """Read a time coordinate as dates.
+
+    For a model's own calendar the dates are wrong, but their differences are right.
+    """
     coordinate = _coordinate(file, dimension)
     seconds = comparable(_read(file, coordinate), coordinate.encoding) - _SECONDS_TO_1970
     with np.errstate(invalid="ignore"):
@@ -125,7 +132,10 @@ def _scale(file: SourceFile, decoded: Variable) -> float:
 
 
 def _time_dimensions(group: VariableGroup, recipe: Recipe) -> dict[str, Dimension]:
-    """Of the variables whose rows run along times. Times of another name may be a target's, and differ by design."""
+    """Return the time dimension of each variable whose rows run along the same kind of time as the first one's.
+
+    A time with another name is left out. It may be that of a forecast's target, which is meant to differ.
+    """
     found: dict[str, Dimension] = {}
     for number, (key, variable) in enumerate(group.variables.items()):
         axis = variable.axis
@@ -142,6 +152,7 @@ def _time_dimensions(group: VariableGroup, recipe: Recipe) -> dict[str, Dimensio
 def _joined(
     group: VariableGroup, along: dict[str, Dimension], files: dict[str, SourceFile], notices: list[str]
 ) -> VariableGroup:
+    """Spread each variable of a group over the union of the files' times, and add notices about the gaps."""
     places = {key: (group.source_of(key).url, dimension.name) for key, dimension in along.items()}
     coordinates = {place: _coordinate(files[place[0]], place[1]) for place in places.values()}
     urls = [url for url, _ in coordinates]
@@ -177,7 +188,7 @@ def _coordinate(file: SourceFile, dimension: str) -> Variable:
 
 
 def _timing(variable: Variable) -> tuple[str, str]:
-    """Of times that stay numbers."""
+    """Return the units and the packing of times that stay numbers, which must be equal for them to be compared."""
     encoding = variable.encoding
     return (encoding.timing_key(), encoding.packing_key()) if encoding else ("", "")
 
@@ -195,6 +206,7 @@ def _not_joined(urls: list[str], cause: str) -> SourceError:
 
 
 def _at_all_times(variable: Variable, own: Array, union: Array, url: str) -> Variable:
+    """Return the variable with missing values at the times of ``union`` that are not among its ``own``."""
     if len(own) == len(union):
         return variable
     if variable.is_coordinate:

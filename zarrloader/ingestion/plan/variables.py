@@ -1,4 +1,8 @@
-"""The fields that come from variables, and the segments that hold them."""
+"""Plans the fields that come from variables, and makes the segments that say where their values lie.
+
+``planner`` calls ``plan_variables``. ``agreement`` settles each field's shape and type, and ``features`` lines up its
+columns.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ class PlannedVariables:
 
 
 class _FieldCollector:
-    """Makes one field's extracts, and remembers what their variables declare."""
+    """Collects what one field's variables declare in all the files: their categories and their feature names."""
 
     def __init__(self, planned: PlannedField, interpretation: Interpretation, base: Store | None) -> None:
         self.planned = planned
@@ -40,7 +44,7 @@ class _FieldCollector:
         self.aligner = FeatureAligner(planned.name, interpretation.recipe, base) if has_columns else None
 
     def finish(self, segments: Sequence[RowSegment]) -> tuple[PlannedField, list[str]]:
-        """The field with all that its variables have declared, and notices."""
+        """Return the field with its declared categories and estimates of its size, and notices."""
         planned, notices = self.planned, []
         if self.declared_categories:
             planned = planned.with_spec(text_as=TextAs.CATEGORY, categories=_merged(self.declared_categories))
@@ -71,7 +75,7 @@ def plan_variables(interpretation: Interpretation, namer: FieldNamer, base: Stor
 
 
 def _as_index(planned: PlannedField, recipe: Recipe) -> PlannedField:
-    """Every row needs the indices of folded axes. Numbers that count through the files are no values of a file."""
+    """Mark the fields for the series and the step of ``--sample-axis 0,1``, which no appended file may lack."""
     if planned.name not in (recipe.series, recipe.steps):
         return planned
     is_counted = planned.name == recipe.series and recipe.numbers_series
@@ -79,7 +83,9 @@ def _as_index(planned: PlannedField, recipe: Recipe) -> PlannedField:
 
 
 def _about_sizes(interpretation: Interpretation, agreed: Sequence[PlannedField]) -> Iterator[str]:
-    """One odd file makes a field ragged, and one odd sound plays at another speed, so they are named."""
+    """Yield notices that name examples if samples differ in size, or sounds in rate, since one odd file may be the
+    cause.
+    """
     for key, planned in zip(interpretation.variable_fields, agreed):
         cohorts = [cohort for cohort in interpretation.cohorts if key in cohort.choices]
         shapes = {cohort.choices[key].sample_shape: cohort.example.source_of(key).name for cohort in cohorts}
@@ -96,7 +102,7 @@ def _about_sizes(interpretation: Interpretation, agreed: Sequence[PlannedField])
 
 def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _FieldCollector]) -> list[RowSegment]:
     segments: list[RowSegment] = []
-    # Files mostly share their variables, and then also their extracts.
+    # Consecutive files mostly share one description of their variables, and can then share their extracts too.
     for (cohort, _), alike in groupby(interpretation.groups, lambda pair: (pair[1], id(pair[0].variables))):
         groups = [group for group, _ in alike]
         shared, found = {}, []
@@ -123,13 +129,14 @@ def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _Fie
 
 
 def _merged(declared: set[tuple[str, ...]]) -> tuple[str, ...]:
-    """The files' own order of categories if they agree on one, else natural order."""
+    """Return the categories in the files' own order if all files agree on it, and otherwise in natural order."""
     if len(declared) == 1:
         return tuple(dict.fromkeys(*declared))
     return tuple(sorted(set().union(*declared), key=natural_key))
 
 
 def _with_source_estimates(planned: PlannedField, segments: Sequence[RowSegment]) -> PlannedField:
+    """Add what the headers say about the field's size and sparsity. ``writing`` chooses a layout by that."""
     if planned.spec.is_ragged:
         values = sum(
             each.extracts[planned.name].values(each.rows) for each in segments if planned.name in each.extracts

@@ -1,4 +1,8 @@
-"""The shapes and the grids of NIfTI volumes, each of which is one sample."""
+"""The checks for NIfTI volumes, each of which is one sample.
+
+Paired volumes must lie on one grid, training images must have their masks, and one field must not mix masks with
+images, or one kind of scan with another. The guess uses the tests of names and grids here too.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +31,12 @@ from zarrloader.store.store import Store
 from zarrloader.text import TRAINING_NAMES, format_shape, listing
 
 MASK = "mask"
-#: The splits as the names of a Decathlon's folders end.
+#: The splits that the endings of a Decathlon's folders stand for, as in imagesTr.
 SHORT_SPLITS = {"Tr": "train", "Va": "val", "Val": "val", "Ts": "test"}
-#: Headers keep affines as float32, and rotations as quaternions. That moves no voxel by this share of its size.
+#: Two grids are the same if no voxel is shifted by more than this share of its size. That allows for rounding, since
+#: headers keep affines as float32, and rotations as quaternions.
 _MOST_SHIFT = 0.01
-#: Also at the end of a longer word, as in brainmask and dseg.
+#: Finds a word for a mask, also at the end of a longer word, as in brainmask and dseg.
 _MASK_WORD = re.compile(
     r"(?i:(?<!un)label|mask|seg|segmentation|annotation|truth|(?<![a-z])(?:lbl|gt|roi|annot))s?(?![a-z])"
 )
@@ -47,7 +52,7 @@ def is_of_volumes(interpretation: Interpretation) -> bool:
 
 
 def has_spatial_axes(axes: Sequence[str | None]) -> bool:
-    """A picture has only the first two."""
+    """Whether these are the axes of a volume or of a picture, which has only the first two spatial axes."""
     return tuple(axes[:2]) == SPATIAL_AXES[:2]
 
 
@@ -56,12 +61,16 @@ def names_a_mask(name: str) -> bool:
 
 
 def kind_of_scan(name: str) -> str:
-    """Such as T1w in sub-01_T1w. Empty if the name has none."""
+    """Return the kind of scan in a name, such as T1w in sub-01_T1w, or an empty text."""
     return next(filter(_KIND_OF_SCAN.fullmatch, reversed(re.split(r"[\W_]", name))), "")
 
 
 def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool, spatial: Collection[int] = (0, 1, 2)) -> Shape:
-    """Once volumes or images differ, all their ``spatial`` axes may. Or each new size would rewrite the field."""
+    """Return the shape for a field of volumes or images, with None for the axes that may vary.
+
+    Once any sample differs or is missing, all the ``spatial`` axes may vary. Otherwise an append of each new size would
+    have to rewrite the field.
+    """
     if stored and len(stored.shape) == len(shape):
         shape = common_shape([shape, stored.shape])
     if None not in shape and not some_lack_it:
@@ -70,7 +79,10 @@ def shape_for(shape: Shape, stored: Field | None, some_lack_it: bool, spatial: C
 
 
 def with_equal_axes(interpretation: Interpretation, base: Store | None) -> Interpretation:
-    """Some programs save a volume as x, y, z, 1. Beside volumes without that last axis, it loses it."""
+    """Drop a last axis of length 1 from volumes if other volumes of the field lack it.
+
+    Some programs save x, y, z, 1.
+    """
     if not is_of_volumes(interpretation):
         return interpretation
     fewest = {name: len(field.shape) for name, field in base.fields.items()} if base else {}
@@ -92,7 +104,10 @@ def with_equal_axes(interpretation: Interpretation, base: Store | None) -> Inter
 
 
 def check_volumes(interpretation: Interpretation, request: IngestRequest, base: Store | None) -> None:
-    """Unless the user has said what the files are, training images need masks, and a field has one kind of volume."""
+    """Check a guess about volumes: training images need masks, and a field holds only one kind of volume.
+
+    Nothing is checked if the user named the fields or the folder levels, in this call or in the first ingest.
+    """
     if not is_of_volumes(interpretation):
         return
     asked = (base.sources().get("options") or {}).get("recipe", {}) if base else request.recipe.to_record()
@@ -123,7 +138,7 @@ def _require_masks_for_training(interpretation: Interpretation, request: IngestR
 
 
 def _refuse_masks_as_samples(interpretation: Interpretation, request: IngestRequest, base: Store | None) -> None:
-    # A folder above all the files may have such a word too.
+    # A folder above all the files may have such a word too, so only paths with more of them than others are masks.
     stored = base.categories(SOURCE_FILE)[:1].tolist() if base else []
     counts = {
         name: len(_MASK_WORD.findall(name)) for name in (*stored, *(each.name for each in interpretation.sources))
@@ -140,7 +155,7 @@ def _refuse_masks_as_samples(interpretation: Interpretation, request: IngestRequ
 
 
 def _refuse_several_kinds_of_scans(interpretation: Interpretation, request: IngestRequest, base: Store | None) -> None:
-    """As a subject's T1w and bold are in a BIDS folder, where they do not pair one to one."""
+    """Stop if one field would mix a subject's kinds of scans, such as T1w and bold in a BIDS folder."""
     stored = base.categories(SOURCE_FILE).tolist() if base else []
     paths = [*stored, *(source.name for source in interpretation.sources)]
     named = names_in(paths)
@@ -163,14 +178,14 @@ def _refuse_several_kinds_of_scans(interpretation: Interpretation, request: Inge
 
 
 def _glob_of_kind(path: str, kind: str) -> str:
-    """Such as *_bold.nii.gz, or the file's own name if nothing comes before its kind."""
+    """Return a glob such as *_bold.nii.gz, or the file's own name if it begins with its kind."""
     name = path.rpartition("/")[2]
     before, _, after = name.rpartition(kind) if kind else ("", "", name)
     return "*" * bool(before) + glob.escape(before[-1:] + kind + after)
 
 
 def difference_of_grids(one: SourceFile, other: SourceFile) -> str | None:
-    """How their voxels lie in different places, if they do."""
+    """Say how the grids of two volumes differ, in words for a message. None if their voxels lie in the same places."""
     (shape, affine), (other_shape, other_affine) = grid_of(one.contents), grid_of(other.contents)
     if shape != other_shape:
         return f"their shapes are {format_shape(shape)} and {format_shape(other_shape)}"
@@ -184,7 +199,10 @@ def difference_of_grids(one: SourceFile, other: SourceFile) -> str | None:
 
 
 def require_one_grid(interpretation: Interpretation, inventory: Inventory, request: IngestRequest) -> None:
-    """A row's affine must hold for each of its volumes, except for those whose own affine is a field too."""
+    """Check that the affine which is stored for a row is right for each of the row's volumes.
+
+    A volume whose own affine is stored as a field may lie on another grid.
+    """
     files = {file.source.url: file for file in inventory.files if file.contents.format == NIFTI}
     for group, cohort in interpretation.groups if files else ():
         taken = [each for each in taken_in(group, cohort) if each.source.url in files]
@@ -207,6 +225,7 @@ def require_one_grid(interpretation: Interpretation, inventory: Inventory, reque
 
 
 def _keeping_both_grids(field: str, interpretation: Interpretation, request: IngestRequest) -> str:
+    """Return the end of an error message, with the command that stores the field's own affine too."""
     fields = interpretation.recipe.fields
     if field == MASK or not (pattern := files_part(fields.get(field, ""))):
         return ""

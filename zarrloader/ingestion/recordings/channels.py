@@ -1,4 +1,7 @@
-"""Which channels of the recordings make a field, and the commands for recordings that do not fit together."""
+"""Checks that the recordings have the channels of a field, at one rate and in units that can be converted.
+
+If they do not, it suggests commands that take fewer channels or fewer files. ``shaping`` calls it.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,9 @@ from zarrloader.sources.edf.signals import EdfChannel
 from zarrloader.sources.file import Source
 from zarrloader.text import listing, plural, suggest
 
-#: The variable with all of a file's channels, and its field.
+#: The name of the variable that has all of a file's channels, and of its field.
 SIGNAL = "signal"
-#: BioSemi's channel of trigger codes. A model that got it with the others would be shown its labels.
+#: BioSemi's channel of trigger codes. It is kept out of the signal, because it would show a model the labels.
 STATUS = "Status"
 _VOLTS = re.compile("([nuµμm]?)v(olts?)?", re.IGNORECASE)
 _EXPONENTS = {"n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "": 0}
@@ -26,7 +29,10 @@ _MOST_RATES_OFFERED = 3
 
 
 def factor_between(units: str, wanted: str) -> float | None:
-    """What turns values in some units into the wanted ones. Only volts are converted."""
+    """Return the factor that converts values to the ``wanted`` units, or None.
+
+    Only multiples of volts are converted.
+    """
     given_volts, wanted_volts = _VOLTS.fullmatch(units.lower()), _VOLTS.fullmatch(wanted.lower())
     if given_volts and wanted_volts:
         return 10.0 ** (_EXPONENTS[given_volts[1]] - _EXPONENTS[wanted_volts[1]])
@@ -39,19 +45,20 @@ def ordinary_channels(recording: Recording) -> list[str]:
 
 @dataclass(frozen=True)
 class ChannelField:
-    """A field of channels, with the recordings that give it."""
+    """One field of channels, with the recordings that give it."""
 
     name: str
-    #: The parts of its ``--field``. The first is empty, or a pattern with its mark.
+    #: The first part of the field's ``--field``. It is empty, or a pattern followed by ``::``.
     files: str
+    #: The second part: "signal" for all channels, or a list of channels with commas.
     variable: str
     recordings: Mapping[Source, Recording]
-    #: The units of each channel in the repository that is appended to, in their order.
+    #: In an append, the units of each stored channel, in the stored order.
     stored: Mapping[str, str]
 
     @cached_property
     def units(self) -> dict[str, str]:
-        """Of each channel, in the field's order. They are those of the repository, or of the first file."""
+        """The units of each of the field's channels, in order. They are the repository's, or else the first file's."""
         first = next(iter(self.recordings.values()))
         listed = [name.strip() for name in self.variable.split(",")]
         names = list(self.stored) or ordinary_channels(first) if self.variable == SIGNAL else listed
@@ -59,14 +66,14 @@ class ChannelField:
         return {name: own.get(name, "") for name in names}
 
     def problem(self) -> str | None:
-        """Why the recordings cannot make this field."""
+        """Say why the recordings cannot make this field, or return None if they can."""
         if self.variable != SIGNAL and len(self.units) <= self.variable.count(","):
             return f"--field {self.name} has a channel twice."
         return next(filter(None, map(self._problem_in, self._one_of_each_kind)), None)
 
     @cached_property
     def _one_of_each_kind(self) -> list[Source]:
-        """Files mostly share one description of their channels."""
+        """One file for each distinct description of channels. Most files share theirs with others."""
         first: dict[int, Source] = {}
         for source, recording in self.recordings.items():
             first.setdefault(id(recording.channels), source)
@@ -95,7 +102,7 @@ class ChannelField:
         return None if self.units else f"{source.url} has only the channel {STATUS}."
 
     def suggestions(self, request: IngestRequest) -> Iterator[Suggestion]:
-        """With the channels that all files have, and then with the files that are most alike."""
+        """Yield commands that would work: first with the channels that all files have, then without the odd files."""
         yield from self.suggestions_by_channels(request)
         kinds = {source: self._kind(source) for source in self.recordings}
         usual = Counter(kinds.values()).most_common(1)[0][0]
@@ -117,6 +124,7 @@ class ChannelField:
         return frozenset((name, each.units, each.rate, each.is_calibrated) for name, each in channels.items())
 
     def suggestions_by_channels(self, request: IngestRequest) -> Iterator[Suggestion]:
+        """Yield commands that keep all these recordings, and take only channels that fit together."""
         if self.problem() is None:
             yield Suggestion("with all the channels", request)
             return
@@ -134,7 +142,7 @@ class ChannelField:
             yield Suggestion(description, self._with_fields(request, {self.name: channels}))
 
     def _usable_by_rate(self) -> list[tuple[float, list[str]]]:
-        """The wanted channels that every file gives, in groups that have one rate in each. The fastest come first."""
+        """Group the wanted channels that every file has by their sample rates. The fastest group comes first."""
         groups: dict[tuple[float, ...], list[str]] = defaultdict(list)
         for name, units in self.units.items():
             everywhere = (self.recordings[source].channels.get(name) for source in self._one_of_each_kind)

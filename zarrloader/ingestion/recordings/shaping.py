@@ -1,4 +1,7 @@
-"""Give each recording the variables that the fields ask for, and give the planned fields their axes."""
+"""Gives each recording the variables that the fields ask for. ``prepare`` calls it before the guess.
+
+After the plan is made, ``ShapedRecordings.describe`` adds the names of the axes, and the channels' names and units.
+"""
 
 from __future__ import annotations
 
@@ -37,6 +40,7 @@ class ShapedRecordings:
     fields: tuple[ChannelField, ...] = ()
 
     def describe(self, plan: Plan) -> Plan:
+        """Make the fields of signals ragged in time, and give them their axes, channel names and units."""
         if not self.fields:
             return plan
         fields = tuple(self._described(planned, plan) for planned in plan.fields)
@@ -46,7 +50,7 @@ class ShapedRecordings:
         segment = next((segment for segment in plan.segments if planned.name in segment.extracts), None)
         if segment is None or not isinstance(signal := segment.extracts[planned.name].data, EdfSignals):
             return planned
-        # The next recording will have another length, even if the first ones agree.
+        # An appended recording may have another length, even if the first ones agree.
         planned = planned.as_ragged().with_spec(axes=_AXES)
         if signal.dtype.kind != "f":
             return planned.with_spec(axes=(_AXES[0], None))
@@ -61,7 +65,7 @@ class ShapedRecordings:
 
 
 def shape_recordings(inventory: Inventory, request: IngestRequest, base: Store | None) -> ShapedRecordings:
-    """The request comes back with all that need not be guessed for recordings."""
+    """Return the inventory with the recordings' variables, and the request with their fields and sample axis set."""
     recordings = {source: recording_of(contents) for source, contents in inventory.files if contents.format == EDF}
     if not recordings:
         return ShapedRecordings(inventory, request)
@@ -78,7 +82,8 @@ def shape_recordings(inventory: Inventory, request: IngestRequest, base: Store |
         dtype = _float_type(field, request, base)
         for source, recording in field.recordings.items():
             variables[source] |= {each.name: each for each in _variables_of(recording, field, dtype, rate)}
-        # Only the first field's file brings its other variables along by itself.
+        # The rate and the annotations come along by themselves only from the first field's file, so the others' are
+        # named.
         if field.files != fields[0].files:
             asked = {**asked, rate: field.files + rate, f"{field.name}_{ANNOTATIONS}": field.files + ANNOTATIONS}
     files = tuple(_with_variables(file, variables.get(file.source, {})) for file in inventory.files)
@@ -133,6 +138,7 @@ def _stored_units(name: str, base: Store | None) -> dict[str, str]:
 
 
 def _require_fit(fields: tuple[ChannelField, ...], request: IngestRequest) -> None:
+    """Raise an error, with commands where possible, unless every recording gives every channel of its fields."""
     for field in fields:
         with_channels = {source: each for source, each in field.recordings.items() if each.channels}
         bare = [source for source in field.recordings if source not in with_channels]
@@ -146,7 +152,7 @@ def _require_fit(fields: tuple[ChannelField, ...], request: IngestRequest) -> No
         if not (problem := "\n".join(filter(None, problems))):
             continue
         suggestions: list[Suggestion] = []
-        if with_channels and request.sources:  # a comparison with the store has none, and nothing to paste
+        if with_channels and request.sources:  # a comparison with the store has no sources, and so no command
             suggestions = list(rest.suggestions(ignoring(bare, list(with_channels), request)))
         if not suggestions:
             raise SourceError(f"{problem}\nChoose channels with --field 'signal=NAME,NAME', or files with --ignore.")
@@ -154,7 +160,7 @@ def _require_fit(fields: tuple[ChannelField, ...], request: IngestRequest) -> No
 
 
 def _float_type(field: ChannelField, request: IngestRequest, base: Store | None) -> DType:
-    """float32 holds the 16 bits of EDF with room to spare. The 24 of BDF need float64."""
+    """Choose float32, which holds the 16 bits of EDF, unless float64 is wanted or the 24 bits of BDF need it."""
     dtypes, stored = request.recipe.dtypes, base.fields.get(field.name) if base else None
     is_wanted = dtypes.get(field.name, dtypes.get(EVERY_FLOAT)) == "float64" or (stored and stored.dtype == np.float64)
     fits = all(each.channels[name].fits_float32 for each in field.recordings.values() for name in field.units)

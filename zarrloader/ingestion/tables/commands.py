@@ -1,4 +1,4 @@
-"""The commands that go on where tables are unclear, or do not continue one another."""
+"""Makes the errors, with commands to paste, for tables that are ambiguous or that have different columns."""
 
 from __future__ import annotations
 
@@ -20,8 +20,12 @@ _MOST_FAMILIES_SHOWN, _MOST_FILES_NAMED, _MOST_FIELDS_PAIRED = 5, 8, 16
 
 
 def with_commands(error: UnclearTable, request: IngestRequest, are_columns_of_data: bool = False) -> SourceError:
-    """With ``--field``, a column of the data needs a field of its own before ``--dtype`` can name it."""
-    if not request.sources:  # a comparison with the store has nothing to paste
+    """Turn the ways that an ``UnclearTable`` offers into commands for this request.
+
+    With ``are_columns_of_data``, a column is also added to any ``--field`` options, since ``--dtype`` can name only
+    fields.
+    """
+    if not request.sources:  # a comparison with the store has no sources, and so no command
         return error
     lines, recipe = [error.cause], request.recipe
     for way in error.ways:
@@ -49,6 +53,7 @@ def _table_of(file: SourceFile) -> TableFile:
 
 
 def require_one_family(families: list[list[SourceFile]], request: IngestRequest) -> None:
+    """Stop if the tables fall into several families, which are sets of tables with the same columns."""
     filled = [family for family in families if any(_table_of(file).rows for file in family)]
     if len(filled) < 2:
         return
@@ -73,7 +78,10 @@ def require_one_family(families: list[list[SourceFile]], request: IngestRequest)
 
 
 def _row_for_row(files: list[SourceFile]) -> dict[str, str]:
-    """A field for each kind of file, as X_train and X_test are one, if all kinds have as many rows in each part."""
+    """Return ``--field`` values that pair the tables row by row, or nothing if their numbers of rows differ.
+
+    Files such as X_train and X_test, or X_1 and X_2, give one field.
+    """
     for spelling, placeholder in ((SPLIT_WORD, "{split}"), ("[0-9]+", "{part}")):
         kinds: dict[str, list[SourceFile]] = {}
         for file in files:

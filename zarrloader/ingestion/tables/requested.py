@@ -1,4 +1,7 @@
-"""What the options, and the store that is appended to, ask of a family's columns."""
+"""Translates ``--field``, ``--dtype`` and the stored fields' types into requests about a table's columns.
+
+The options speak of fields, and ``zarrloader.tables`` knows only columns. ``shaping`` passes the result on to it.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ from zarrloader.tables.table import RequestedTypes
 
 
 def requested_types(recipe: Recipe, columns: Collection[str], base: Store | None) -> RequestedTypes:
+    """Return which of the columns are named, and which must be text, numbers or ragged."""
     named = {variable_in(where, columns): field for field, where in recipe.fields.items()}
     field_of = named or {column: default_field(column) for column in columns}
     in_store = {} if base is None else base.fields
@@ -36,7 +40,7 @@ def requested_types(recipe: Recipe, columns: Collection[str], base: Store | None
 
 
 def _without_values(field_of: Mapping[str, str], base: Store | None) -> set[str]:
-    """The columns whose field is stored as text only because no cell has shown what it holds."""
+    """Return the columns whose field is stored as text only because all its cells so far were empty."""
     if base is None:
         return set()
     texts = {name for name, field in base.fields.items() if field.kind == "category"}
@@ -44,7 +48,7 @@ def _without_values(field_of: Mapping[str, str], base: Store | None) -> set[str]
 
 
 def variable_in(where: str, columns: Collection[str]) -> str:
-    """The part of a ``--field`` that names something in a table."""
+    """Return the part of a ``--field`` value that names columns, without the files and the index."""
     if where in columns or where == OTHER_NUMBERS:
         return where
     body, _ = split_index(where)
@@ -58,5 +62,5 @@ def variable_in(where: str, columns: Collection[str]) -> str:
 
 
 def default_field(column: str) -> str:
-    """The name that its field gets unless another has it."""
+    """Return the name that a column's field gets, unless another field has that name."""
     return FieldNamer().claim(default_field_name(column))

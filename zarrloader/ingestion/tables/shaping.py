@@ -1,4 +1,7 @@
-"""Give the tables among the sources their variables."""
+"""Gives the tables among the sources their variables, so that the guess can treat them like files of arrays.
+
+``prepare`` calls it first. Tables with the same columns form a "family", whose column types are settled together.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 
 #: The key in a store's record of sources.
 _RECORD_KEY = "tables"
-#: With more single columns of numbers than this, a matrix is worth a hint.
+#: If more columns of numbers than this each become a field, a hint suggests one matrix.
 _FEW_COLUMNS = 8
 _MOST_FIELDS_IN_HINT = 3
 
@@ -35,12 +38,12 @@ _MOST_FIELDS_IN_HINT = 3
 class ShapedTables(NamedTuple):
     inventory: Inventory
     notices: list[str]
-    #: What the store's record keeps or gains.
+    #: The entries about tables for the store's record, from earlier ingests and from this one.
     remembered: dict[str, Any]
 
 
 def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | None) -> ShapedTables:
-    """``base`` is the store that is appended to."""
+    """Return the inventory with variables for each table. Other files are unchanged."""
     recorded = base.sources().get(_RECORD_KEY, {}) if base else {}
     files = {file.source.name: file for file in inventory.files if file.contents.table}
     tables = {name: file.contents.table for name, file in files.items() if file.contents.table}
@@ -74,7 +77,10 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
 
 
 def _for_family(recipe: Recipe, tables: dict[str, TableFile], anchors: tuple[str, ...]) -> Recipe:
-    """Tables without a header all have a column1, so a field that names other files says nothing about these."""
+    """Drop the fields whose patterns name other files, if these tables have no header.
+
+    All such tables have a column1, so those fields would otherwise seem to name their columns too.
+    """
     if any(table.has_header for table in tables.values()):
         return recipe
     fields = {
@@ -96,6 +102,9 @@ def _require_use_for_options(tables: dict[str, TableFile], request: IngestReques
 
 
 def _hints(variables: TableVariables, tables: dict[str, TableFile], request: IngestRequest) -> Iterator[str]:
+    """Yield hints about numbers that seem to stand for missing values, and about many columns that
+    could be one matrix.
+    """
     sentinels = {name: number for table in tables.values() for name, number in table.sentinels.items()}
     if sentinels := {name: number for name, number in sentinels.items() if name in variables.taken}:
         numbers = tuple(dict.fromkeys(sentinels.values()))

@@ -1,4 +1,9 @@
-"""``--field 'x=*'`` on files of arrays: their variables side by side, as a table's columns are."""
+"""Implements ``--field 'x=*'`` for files of arrays: puts their 1-D variables side by side, like a table's columns.
+
+The typical case is a NetCDF file with a variable for each sensor. ``prepare`` calls it before the guess. In a file
+whose variables are not such columns, ``*`` stays an ordinary pattern, and each variable that it matches gives rows of
+its own.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +42,7 @@ class WithStarMatrices(NamedTuple):
 
 
 def add_star_matrices(inventory: Inventory, request: IngestRequest, base: Store | None) -> WithStarMatrices:
-    """Give each file whose variables are columns a variable named ``*``. In the others, ``*`` stays a pattern."""
+    """Give each file whose variables are columns one more variable, which is named ``*`` and is their matrix."""
     fields = request.recipe.fields
     if inventory.of_tables or not any(OTHER_NUMBERS in where for where in fields.values()):
         return WithStarMatrices(inventory, [])
@@ -48,7 +53,7 @@ def add_star_matrices(inventory: Inventory, request: IngestRequest, base: Store 
     for option in patterns:
         if _text_of(option).endswith(f"/{OTHER_NUMBERS}"):
             _refuse_columns_in_groups(option, inventory)
-    # Beside another pattern, as in x=* and y=labels/*, it pairs keys.
+    # Beside another pattern, as in x=* and y=labels/*, the star is a placeholder that pairs variables.
     if not stars or any(option not in stars for option in patterns):
         return WithStarMatrices(inventory, [])
 
@@ -98,7 +103,10 @@ def _is_a_column(variable: Variable) -> bool:
 
 
 def _columns_by_dimension(file: SourceFile, matched: Sequence[Variable], star: FieldOption) -> list[Variable]:
-    """Empty where nothing says that the variables describe the same samples."""
+    """Return the variables that have one number for each sample along the same dimension.
+
+    The list is empty if nothing says that the variables describe the same samples.
+    """
     numbers = [variable for variable in matched if variable.dimensions and _holds_plain_numbers(variable)]
     with_samples = [variable for variable in numbers if variable.axis is not None]
     candidates = with_samples or numbers
@@ -119,7 +127,10 @@ def _columns_by_dimension(file: SourceFile, matched: Sequence[Variable], star: F
 def _columns_by_length(
     matched: Sequence[list[Variable]], star: FieldOption, request: IngestRequest, base: Store | None
 ) -> list[list[Variable]]:
-    """Without dimensions, vectors of one length may as well be a sample each, so the sample axis must be given."""
+    """Return each file's columns, for files without named dimensions.
+
+    Vectors of one length could as well be a sample each, so the user must say which by giving ``--sample-axis``.
+    """
     numbers = [[variable for variable in variables if _holds_plain_numbers(variable)] for variables in matched]
     as_keys: list[list[Variable]] = [[] for _ in matched]
     shapes = [{variable.data.shape for variable in variables} for variables in numbers]
@@ -146,6 +157,7 @@ def _columns_by_length(
 
 
 def _refuse_columns_in_groups(option: FieldOption, inventory: Inventory) -> None:
+    """Stop if ``group/*`` matches columns of the same samples, whose rows would be put end to end."""
     assert isinstance(option.variable, Pattern)
     for file in _files_of(option, inventory):
         seen: dict[tuple[str, str], Variable] = {}
@@ -204,7 +216,7 @@ def _describe(matched: Sequence[Variable], columns: Sequence[Variable]) -> Itera
 
 
 class _SideBySide(Data):
-    """Samples x variables."""
+    """Several columns seen as one matrix of samples x variables."""
 
     def __init__(self, columns: Sequence[Variable]) -> None:
         self._names = [each.name for each in columns]
