@@ -82,10 +82,17 @@ def test_jax_shards_batches(built):
         list(repo.loader("test", 6).to_jax(sharding))
 
 
-def test_jax_warns_before_it_narrows(tmp_path):
-    np.savez(tmp_path / "a.npz", x=np.full((4, 2), 0.1), big=np.full(4, 2**40), small=np.arange(4))
-    batches = zl.ingest(tmp_path / "a.npz", tmp_path / "repo").loader().to_jax()
-    with pytest.warns(zl.ZarrloaderWarning, match="big from int64 to int32, x from float64 to float32, which"):
+def test_jax_refuses_integers_that_do_not_fit(tmp_path):
+    batches = zl.write({"big": np.full(4, 2**40)}, tmp_path / "repo").loader().to_jax()
+    with pytest.raises(zl.ZarrloaderError, match=f"big has the value {2**40}, which does not fit JAX's int32"):
+        next(iter(batches))
+    with jax.enable_x64():
+        same_bits(np.asarray(next(iter(batches))["big"]), np.full(4, 2**40))
+
+
+def test_jax_warns_before_it_rounds(tmp_path):
+    batches = zl.write({"x": np.full((4, 2), 0.1), "small": np.arange(4)}, tmp_path / "repo").loader().to_jax()
+    with pytest.warns(zl.ZarrloaderWarning, match="narrows x from float64 to float32, which"):
         next(iter(batches))
     with jax.enable_x64():
         same_bits(np.asarray(next(iter(batches))["x"]), np.full((4, 2), 0.1))

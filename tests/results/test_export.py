@@ -154,6 +154,21 @@ def test_an_export_that_has_become_a_source_is_kept(small, tmp_path):
     assert again.verify(sources=True) == []
 
 
+def test_a_npy_export_stays_out_of_a_folder_of_npy_sources(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("raw")
+    for part in range(2):
+        np.save(f"raw/part_{part}.npy", np.full((5, 4), part))
+    repo = zl.ingest("raw", "repo")
+    for path in ("raw/test.npy", "raw/{_row}.npy"):
+        with pytest.raises(zl.ZarrloaderError, match=r"among the \.npy sources"):
+            repo.export(path, fields="x")
+    assert sorted(os.listdir("raw")) == ["part_0.npy", "part_1.npy"]
+    repo.export("test.npy", fields="x")
+    repo.export("raw/test.npy", fields="x", force=True)
+    assert np.load("raw/test.npy").shape == (10, 4)
+
+
 def test_links_and_folders_are_not_written_through(small, tmp_path):
     small.export(tmp_path / "real.npz")
     (tmp_path / "link.npz").symlink_to(tmp_path / "real.npz")

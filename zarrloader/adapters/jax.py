@@ -30,11 +30,13 @@ def _narrowed(values: Array) -> Array:
         return values.astype(f"{dtype.kind}{dtype.itemsize // 2}")
 
 
-def _loses_values(wide: Array, narrow: Array) -> bool:
-    if narrow is wide:
-        return False
-    # Labels and row numbers nearly always fit, and then nothing is lost.
-    return wide.dtype.kind in "fc" or not np.array_equal(narrow, wide)
+def _require_same_integers(name: str, wide: Array, narrow: Array) -> None:
+    """A float is only rounded, but an integer that does not fit would become another number."""
+    if wide.dtype.kind in "iu" and not np.array_equal(narrow, wide):
+        raise UsageError(
+            f"{name} has the value {wide[narrow != wide].flat[0]}, which does not fit JAX's {narrow.dtype}. Call "
+            f'jax.config.update("jax_enable_x64", True), cast {name} in a transform, or leave it out of fields=.'
+        )
 
 
 def _global_shape(part: Array, parts: int) -> tuple[int, ...]:
@@ -85,9 +87,11 @@ class JaxBatches(Adapter):
                 return value
             wide = times_as_integers(value)
             kept = wide if self._x64 else _narrowed(wide)
-            if _loses_values(wide, kept):
+            if kept is not wide:
                 name = jax.tree_util.keystr(path).strip("[']")
-                narrowed.append(f"{name} from {wide.dtype} to {kept.dtype}")
+                _require_same_integers(name, wide, kept)
+                if wide.dtype.kind in "fc":
+                    narrowed.append(f"{name} from {wide.dtype} to {kept.dtype}")
             is_static = len(path) == 1 and self._spec.is_static(getattr(path[0], "key", None), kept)
             return self._place(kept, is_static)
 

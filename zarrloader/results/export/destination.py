@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 from typing import IO
 
-from zarrloader.errors import StorageError
+from zarrloader.errors import StorageError, UsageError
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.selection import ExportedRows
@@ -27,6 +28,7 @@ class ExportFolder:
 
     def write(self, name: str, selection: ExportedRows) -> None:
         """Write a file whole or not at all. One that has these bytes already is left as it is."""
+        self._require_apart_from_npy_sources(name)
         if self._format.has_mark:
             self._is_written(name, None)  # a file that is in the way stops the export before the work
         with DraftFile(self.storage, name) as draft:
@@ -73,6 +75,23 @@ class ExportFolder:
             if _is_the_same(self.storage.stat(name), entry):
                 break
         raise StorageError(f"{path} {cause}")
+
+    def _require_apart_from_npy_sources(self, name: str) -> None:
+        """Ingest recognises every other export. An append would store a ``.npy`` file's rows again, test rows too."""
+        path = self.storage.name(name)
+        if name.lower().endswith(".npy") and not self._force and os.path.dirname(path) in self._npy_source_folders:
+            raise UsageError(
+                f"{path} would lie among the .npy sources of {self._store.storage.url}, where an append would take "
+                "it for new rows. Export to another folder or to .npz, or pass force=True (--force)."
+            )
+
+    @cached_property
+    def _npy_source_folders(self) -> set[str]:
+        """The folders that have several. A single file was probably ingested by its name."""
+        record = SourceRecord.of(self._store)
+        paths = (os.path.join(record.root, source.path) for source in record.sources)
+        counts = Counter(os.path.dirname(path) for path in paths if path.lower().endswith(".npy"))
+        return {folder for folder, count in counts.items() if count > 1}
 
     def _is_a_source(self, name: str, size: int) -> bool:
         return not self._sources.isdisjoint([(name, size), (name, None)])
