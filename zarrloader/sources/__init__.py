@@ -1,4 +1,5 @@
-"""Input formats. ``registry`` tells a file's format, and every format answers in the terms of ``protocol``.
+"""The readers of input files. ``ingestion`` calls them to learn what a file holds, and later to read its values.
 
-Each family of formats has a folder. The modules beside them are what formats are built from.
+Start with ``protocol``, which defines what every format returns, and ``registry``, which chooses the format for a file.
+Each family of formats has a folder. The other modules are small formats, and the parts that formats share.
 """

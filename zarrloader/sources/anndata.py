@@ -1,4 +1,7 @@
-"""AnnData in HDF5 or in Zarr, in the layouts of 0.6, 0.7 and later."""
+"""Describes the matrices and cell annotations of an AnnData object, in the layouts of versions 0.6, 0.7 and later.
+
+The layout is the same in HDF5 and in Zarr, so ``hdf5.conventions`` and ``zarr.header`` both call this module.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,18 @@ from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
 from zarrloader.sources.sparse import BY_COLUMN, BY_ROW
 from zarrloader.sources.values import EXACT_INTEGERS
 
-#: What AnnData and h5sparse call a group that holds a sparse matrix.
+#: The names by which AnnData and h5sparse mark a group as a sparse matrix, and the axis that its ``indptr`` runs along.
 SPARSE_FORMS = {"csr": BY_ROW, "csr_matrix": BY_ROW, "csc": BY_COLUMN, "csc_matrix": BY_COLUMN}
 _FLOAT = np.dtype("f8")
-#: Categories may be an encoded column themselves. A path with this many slashes has gone round in a loop.
+#: A column's categories may be a categorical column in turn. A path with this many slashes is taken for a loop.
 _MOST_NESTING = 8
 
 
 class GroupTree(Protocol):
-    """Groups and arrays by path. Where an array is expected, a text is the reason why there is none."""
+    """The groups and arrays of a file, by path. ``Hdf5Tree`` and ``ZarrTree`` implement this.
+
+    A method that returns ``Data | str`` returns a text in place of an array that cannot be read. The text says why.
+    """
 
     file: OpenSource
 
@@ -37,7 +43,7 @@ class GroupTree(Protocol):
     def array(self, path: str) -> Data | str: ...
     def required(self, path: str) -> Data: ...
     def referred(self, path: str, reference: Any) -> Data | str:
-        """The array that an attribute of another refers to."""
+        """The array that ``reference``, an attribute of the array at ``path``, points to."""
 
 
 def recognises(tree: GroupTree) -> bool:
@@ -45,7 +51,7 @@ def recognises(tree: GroupTree) -> bool:
 
 
 def _is_data_frame(tree: GroupTree, path: str) -> bool:
-    # It is a group since 0.7, and was an array of records before.
+    # A data frame is a group since AnnData 0.7, and was an array of records before.
     if tree.is_group(path):
         marks = (tree.attribute(path, name) for name in ("_index", "encoding-type", "column-order"))
         return any(mark is not None for mark in marks) or tree.has(f"{path}/_index")
@@ -58,7 +64,7 @@ def read_header(tree: GroupTree, format: str) -> Contents:
 
 
 def _matrices(tree: GroupTree) -> Iterator[Variable | Skipped]:
-    """Everything of cells by genes."""
+    """Yield the matrices of cells by genes: X, the layers and raw/X."""
 
     def matrix(name: str, path: str, genes_at: str, role: Role, field: str) -> Variable | Skipped:
         found = _variable(name, tree.array(path), role, field)
@@ -72,7 +78,7 @@ def _matrices(tree: GroupTree) -> Iterator[Variable | Skipped]:
         yield matrix("X", "X", "var", role="main", field="x")
     for name in tree.names("layers"):
         yield matrix(f"layers/{name}", f"layers/{name}", "var", role="extra", field=name)
-    for raw in ("raw/", "raw."):  # the second is 0.6's
+    for raw in ("raw/", "raw."):  # version 0.6 writes a dot
         if tree.has(f"{raw}X"):
             yield matrix("raw/X", f"{raw}X", f"{raw}var", role="extra", field="raw_x")
 
@@ -88,7 +94,7 @@ def _gene_names(tree: GroupTree, path: str, count: int) -> tuple[str, ...] | Non
 def _gene_columns(
     open_tree: Callable[[OpenSource], GroupTree], path: str, count: int, file: OpenSource
 ) -> dict[str, Array]:
-    """Without the index, which gives the features their names."""
+    """Read the columns of ``var``. The index is left out, because it gives the features their names."""
 
     def read() -> dict[str, Array]:
         return feature_columns(file, islice(_data_frame(open_tree(file), path), 1, None), count)
@@ -123,13 +129,13 @@ def _variable(name: str, data: Data | str, role: Role, field: str, identifier: b
 
 
 def _data_frame(tree: GroupTree, path: str) -> Iterator[tuple[str, Data | str]]:
-    """The columns of a data frame, with its index first."""
+    """Yield the name and the data of each column of a data frame. The index comes first."""
     if tree.is_group(path):
         for name in _column_names(tree, path):
             present = tree.has(f"{path}/{name}")
             yield name, _column(tree, f"{path}/{name}") if present else "it is missing"
     elif tree.has(path):
-        # 0.6 keeps records, and their categories elsewhere.
+        # Version 0.6 stores an array of records, and keeps their categories under uns.
         for name, data in members(tree.required(path)):
             categories_at = f"uns/{name}_categories"
             if data.dtype.kind == "i" and tree.has(categories_at):
@@ -159,7 +165,10 @@ def _column(tree: GroupTree, path: str) -> Data | str:
 
 
 def _dataset_column(tree: GroupTree, path: str) -> Data | str:
-    """Plain values, or 0.7's codes, which refer to their categories in an attribute."""
+    """A column that is one dataset.
+
+    In version 0.7 it may hold codes, with an attribute that points to the categories.
+    """
     data = tree.array(path)
     reference = tree.attribute(path, "categories")
     if reference is None or isinstance(data, str):
@@ -186,18 +195,19 @@ def _nullable_column(tree: GroupTree, path: str) -> Data:
 
 
 def categorical(tree: GroupTree, codes: Data, categories: Data) -> Data:
+    """An array of the categories that ``codes`` stand for. The code -1 becomes None, or NaN among numbers."""
     values = read_small(tree.file, categories, "a list of categories").reshape(-1)
     if values.dtype == TEXT:
         return _Coded(codes, np.concatenate([values, text_array([None])]))
     any_missing = (read_small(tree.file, codes, "a categorical column") < 0).any()
     if any_missing:
         return _Coded(codes, np.append(values.astype(_FLOAT), np.nan))
-    # No code asks for the last value, so a stand-in lets the numbers keep their type.
+    # No code is -1, so the last entry is never used. Repeating a category there avoids NaN, and keeps integers.
     return _Coded(codes, np.append(values, values[:1]))
 
 
 class _Coded(Derived):
-    """Codes into a list of values. -1 is missing, and the list ends in what stands for that."""
+    """Looks each code up in ``values``. The last entry is the missing value, which the code -1 selects."""
 
     def __init__(self, codes: Data, values: Array) -> None:
         super().__init__([codes], values.dtype)
@@ -212,7 +222,7 @@ class _Coded(Derived):
 
 
 class _Masked(Derived):
-    """Values, and a mask of those that are missing, which become None or NaN."""
+    """Combines values with a mask. The masked values become None or NaN."""
 
     def combine(self, *values: Array) -> Array:
         stored, mask = values

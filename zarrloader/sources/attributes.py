@@ -1,4 +1,4 @@
-"""The attributes of a file and of its arrays, in a form that thousands of files can share."""
+"""Turns the attributes of a file and its arrays into short JSON texts, which ingest later copies to the store."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-#: Each name with its value, as JSON. Files then share equal entries, though their ``history`` differs.
+#: One JSON text of ``[name, value]`` for each attribute. Thousands of files can then share their equal entries in
+#: memory, even if one attribute, such as ``history``, differs.
 Attributes = tuple[str, ...]
-#: In place of an array's path.
+#: The key under which the attributes of the file itself are kept, beside those of each array's path.
 OF_THE_FILE = ""
-#: A longer attribute is data, and is not kept.
+#: A longer attribute is data rather than a description, and is left out.
 MOST_ATTRIBUTE_BYTES = 64 << 10
-#: What HDF5, NetCDF and Zarr write for their own use.
+#: The attributes that HDF5, NetCDF and Zarr write for their own use. They are left out.
 BOOKKEEPING = frozenset(
     {
         *("DIMENSION_LABELS", "DIMENSION_LIST", "REFERENCE_LIST", "_ARRAY_DIMENSIONS"),
@@ -25,13 +26,16 @@ BOOKKEEPING = frozenset(
 
 
 def as_shared_json(by_path: Mapping[str, Mapping[str, Any]]) -> dict[str, Attributes]:
-    """Without the values that JSON cannot hold, such as references and records."""
+    """Encode each array's attributes. Values that JSON cannot hold, such as references and records, are left out."""
     found = {path: tuple(_entries(attributes)) for path, attributes in by_path.items()}
     return {path: entries for path, entries in found.items() if entries}
 
 
 def variables_listed_in(several: Iterable[Attributes], name: str) -> set[str]:
-    """Of an attribute that lists variables, as ``coordinates`` does."""
+    """All the words in the attributes called ``name``.
+
+    An attribute such as ``coordinates`` lists variables that way.
+    """
     start = json.dumps([name])[:-1]
     values = (json.loads(entry)[1] for attributes in several for entry in attributes if entry.startswith(start))
     return {word for value in values for word in str(value).split()}

@@ -1,4 +1,7 @@
-"""Arrays of which any box can be read, so that not even one index of an axis has to fit in memory."""
+"""Reads any box of an array, so that a sample need not fit in memory. A box is one slice for each axis.
+
+An array that can do this subclasses ``BoxReadable``. Very large samples and ``merged_axes`` are read that way.
+"""
 
 from __future__ import annotations
 
@@ -18,25 +21,28 @@ from zarrloader.sources.values import as_field_values
 from zarrloader.store.chunked import ChunkedArray
 
 BoxReader = Callable[[Box], Array]
-#: Below this size, the call that reads a stretch costs more than its bytes do.
+#: For a read below this size, the call costs more time than the bytes do.
 _LEAST_READ_BYTES = 32 << 10
 
 
 class BoxAccess(NamedTuple):
-    """How to read an array's boxes. Its axes are in the file's order, the slowest first."""
+    """Says how to read the boxes of an array. The axes are in the file's order, with the slowest first."""
 
     shape: tuple[int, ...]
-    #: A box begins where a chunk does.
+    #: The shape of the smallest unit that can be read. Every box must begin at the corner of a chunk.
     chunk: tuple[int, ...]
     stored: DType
+    #: Makes the function that reads a box from the open file.
     open: Callable[[OpenSource], BoxReader]
     #: Whether the file's author saw the axes in the opposite order, as in MATLAB.
     reverse: bool = False
-    #: Whether going back means decoding the array again from its start.
+    #: Whether reading an earlier box means decoding the array again from its start.
     forward_only: bool = False
 
 
 class BoxReadable(Data):
+    """An array of which any box can be read. Subclasses implement ``boxes``."""
+
     @abstractmethod
     def boxes(self) -> BoxAccess: ...
 
@@ -61,7 +67,7 @@ class BoxReadable(Data):
 
 
 def smallest_useful_box(shape: tuple[int, ...], stored: DType) -> tuple[int, ...]:
-    """What serves as the chunk of an array that has none: the smallest box that is worth a read."""
+    """The shape of the smallest box that is worth a read. It serves as the chunk of an array that has no chunks."""
     chunk, wanted = [], math.ceil(_LEAST_READ_BYTES / max(1, stored.itemsize))
     for length in reversed(shape):
         chunk.append(max(1, min(length, wanted)))
@@ -72,7 +78,10 @@ def smallest_useful_box(shape: tuple[int, ...], stored: DType) -> tuple[int, ...
 def contiguous_box_access(
     extent: Extent | None, offset: int, shape: tuple[int, ...], stored: DType, stride: int | None = None
 ) -> BoxAccess:
-    """Of values in C order, in an extent or the whole file. ``stride`` is the first axis's, if that has gaps."""
+    """Box access to values that lie in C order within ``extent``, or within the whole file if that is None.
+
+    If there are gaps between the indices of the first axis, ``stride`` is the distance between them in bytes.
+    """
     strides = [math.prod(shape[axis + 1 :]) * stored.itemsize for axis in range(len(shape))]
     has_gaps = stride not in (None, strides[0])
     strides[0] = stride or strides[0]
@@ -80,7 +89,7 @@ def contiguous_box_access(
     def open_boxes(file: OpenSource) -> BoxReader:
         def read(box: Box) -> Array:
             lengths = lengths_of(box)
-            # From this axis on, the box is one stretch of the file.
+            # From this axis on, the values of the box are adjacent in the file.
             inner = max([int(has_gaps), *(axis for axis, length in enumerate(lengths) if length < shape[axis])])
             first, size = offset + box[inner].start * strides[inner], lengths[inner] * strides[inner]
             places = product(*(range(part.start, part.stop) for part in box[:inner]))

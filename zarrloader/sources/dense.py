@@ -1,4 +1,8 @@
-"""Dense arrays that the formats are built from."""
+"""The kinds of ``Data`` that formats use for dense arrays, and functions that read a whole array.
+
+``Stored`` describes values that lie end to end in a file, and ``InMemory`` holds values that were read with the header.
+``Derived`` arrays are computed from others, and ``Concatenated`` joins several.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +29,13 @@ from zarrloader.sources.values import (
     why_unusable,
 )
 
-#: Up to this many stretches for each read, reading each directly beats transposing through a temporary file.
+#: If reading some samples takes up to this many separate reads, that is faster than transposing the array through a
+#: temporary file.
 _MOST_STRIDES = 256
 
 
 def read_whole(file: OpenSource, data: Data) -> Array:
-    """All of an array, as one dense sample."""
+    """Read a whole array into memory, with its axes in their own order."""
     if not math.prod(data.shape):
         return np.zeros(data.shape, data.dtype)
     if not data.shape:
@@ -41,15 +46,15 @@ def read_whole(file: OpenSource, data: Data) -> Array:
 
 
 def _cheapest_axis(data: Data) -> int:
-    """The axis along which the values lie in the file."""
+    """The axis along which the array is fastest to read, which is the one that varies slowest in the file."""
     if isinstance(data, Stored) and data.fortran:
         return len(data.shape) - 1
-    # The costs in a bucket tell the axes apart best.
+    # On a disk several axes may count as equally cheap, so ask for the costs in a bucket.
     return min(range(len(data.shape)), key=lambda axis: data.access(axis, True))
 
 
 def read_small(file: OpenSource, data: Data, what: str) -> Array:
-    """An array that is needed to describe the file."""
+    """Read a whole array that a header needs, unless it is too large. ``what`` names the array in the error."""
     if byte_count(data.shape, data.dtype) > MOST_HEADER_BYTES:
         raise file.unread(
             f"{what} is larger than the limit of {MOST_HEADER_BYTES >> 20} MB. Load the file with its own library, "
@@ -59,6 +64,7 @@ def read_small(file: OpenSource, data: Data, what: str) -> Array:
 
 
 def feature_names(file: OpenSource, data: Data | str, count: int) -> tuple[str, ...] | None:
+    """Read ``count`` names. The result is None if ``data`` is not a vector of that length."""
     if isinstance(data, str) or data.shape not in ((count,), (count, 1)):
         return None
     names = read_small(file, data, "the list of feature names").reshape(-1)
@@ -66,7 +72,7 @@ def feature_names(file: OpenSource, data: Data | str, count: int) -> tuple[str, 
 
 
 def feature_columns(file: OpenSource, columns: Iterable[tuple[str, Data | str]], count: int) -> dict[str, Array]:
-    """The values of those columns that have one number or text for each feature."""
+    """Read the columns that have one number or text for each of ``count`` features, and leave out the others."""
     return {
         name: read_small(file, data, f"the column {name}").reshape(-1)
         for name, data in columns
@@ -75,7 +81,7 @@ def feature_columns(file: OpenSource, columns: Iterable[tuple[str, Data | str]],
 
 
 class InMemory(Data):
-    """Values that were read along with the header."""
+    """An array whose values were read along with the header."""
 
     def __init__(self, values: Array) -> None:
         self.values = values
@@ -107,7 +113,7 @@ def in_memory(values: Array | Ragged) -> Data:
 
 
 class _AxesInFile(NamedTuple):
-    """An array's shape in the file's order, seen from its sample axis."""
+    """An array's lengths in the file's order: the axes that vary slower than the sample axis, that axis, and the rest."""
 
     slower: tuple[int, ...]
     samples: int
@@ -115,21 +121,24 @@ class _AxesInFile(NamedTuple):
 
 
 class Stored(BoxReadable):
-    """Values that lie end to end in a file, in C or Fortran order.
+    """An array whose values lie end to end in a file, in C or Fortran order.
+
+    This is the ``Data`` that most formats need. It reads the samples along any axis, within the memory budget.
 
     Parameters
     ----------
     extent : Extent
-        The stretch of the file that holds them, such as ``file.whole``.
+        The part of the file that holds the array. A plugin passes ``file.whole``.
     offset : int
-        The byte of the extent at which they begin.
+        The position of the first value within the extent, in bytes.
     shape : tuple of int
+        The shape of the whole array.
     stored : numpy.dtype
-        Their type in the file, with its byte order. Fixed-width strings become text.
-    fortran : bool
-        Whether the first axis varies fastest.
+        The type of the values in the file, with its byte order. Fixed-width strings become text.
+    fortran : bool, default False
+        Whether the first axis varies fastest in the file.
     dtype : numpy.dtype, optional
-        The type to convert them to, where the file keeps them in a narrower one.
+        The type to convert the values to. The default is ``stored`` in the native byte order.
     """
 
     def __init__(
@@ -154,16 +163,16 @@ class Stored(BoxReadable):
 
     @property
     def nbytes(self) -> int:
-        """In the file."""
+        """The size of the values in the file, after any decompression."""
         return math.prod(self.shape) * self.stored.itemsize
 
     @property
     def is_bare(self) -> bool:
-        """Whether it holds numbers or times that need neither decoding nor a checksum."""
+        """Whether the values are numbers or times that can be copied from the file without decoding or a checksum."""
         return self.extent.seekable and self.dtype.kind in "biufcmM" and self.nbytes > 0
 
     def from_bytes(self, raw: Array) -> Array:
-        """Several such arrays along a new first axis, from a row of bytes for each."""
+        """Interpret each row of ``raw`` as the bytes of an array like this one, and stack the arrays."""
         values = raw.view(self.stored).reshape(len(raw), *(self.shape[::-1] if self.fortran else self.shape))
         return as_field_values(reverse_sample_axes(values) if self.fortran else values, self.dtype)
 
@@ -194,13 +203,15 @@ class Stored(BoxReadable):
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         axes = self.axes_in_file(axis)
-        grid = _StridedArray(file, self, axes)
-        read_grid: Any = grid.read_strided
+        strided = _StridedArray(file, self, axes)
+        read_rows: Any = strided.read_strided
         if self.access(axis, file.remote) == Access.WHOLE:
-            read_grid = rows_from_boxes(file, grid.filled_boxes, (grid.samples, grid.strides, grid.width), self.stored)
+            read_rows = rows_from_boxes(
+                file, strided.filled_boxes, (strided.samples, strided.strides, strided.width), self.stored
+            )
 
         def read(start: int, stop: int) -> Array:
-            rows = read_grid(start, stop)
+            rows = read_rows(start, stop)
             rows = rows.reshape(len(rows), *axes.slower, *axes.faster)
             if self.fortran:
                 rows = reverse_sample_axes(rows)
@@ -210,9 +221,11 @@ class Stored(BoxReadable):
 
 
 class _StridedArray:
-    """A stored array as the file has it: ``strides`` stretches, each with ``width`` values of every sample.
+    """Reads a ``Stored`` array whose samples may be scattered over the file.
 
-    Both ways of reading it give arrays of (samples, strides, width).
+    Whatever its shape, the array lies in the file as (strides, samples, width). ``strides`` is the product of the axes
+    that vary slower than the sample axis, and ``width`` that of the faster ones. Both ways of reading return arrays of
+    (samples, strides, width).
     """
 
     def __init__(self, file: OpenSource, data: Stored, axes: _AxesInFile) -> None:
@@ -224,7 +237,7 @@ class _StridedArray:
         self._piece_bytes = self.width * data.stored.itemsize
 
     def _pieces(self, stride: int, sample: int, count: int) -> Array:
-        """``count`` consecutive pieces of ``width`` values, flat."""
+        """Read ``count`` times ``width`` consecutive values, from one sample of one stride on, as a flat array."""
         data = self._data
         start = data.offset + (stride * self.samples + sample) * self._piece_bytes
         raw = self._file.read(data.extent, start, count * self._piece_bytes)
@@ -233,13 +246,16 @@ class _StridedArray:
         return raw.view(data.stored)
 
     def read_strided(self, start: int, stop: int) -> Array:
-        """Some samples, with one read for each stretch."""
+        """Read some samples, with one read for each stride."""
         count = stop - start
         parts = [self._pieces(stride, start, count).reshape(count, self.width) for stride in range(self.strides)]
         return parts[0] if self.strides == 1 else np.stack(parts, axis=1)
 
     def filled_boxes(self) -> Iterator[FilledBox]:
-        """All of it in file order. A tile is several whole stretches or part of one, so it takes one read."""
+        """Yield the whole array in the file's order.
+
+        Each box is whole strides or a part of one, so it takes one read.
+        """
         most_pieces = max(1, self._file.budget // 2 // max(1, self._piece_bytes))
         strides_per_box = max(1, most_pieces // self.samples)
         for low, high in spans(0, self.strides, strides_per_box):
@@ -250,7 +266,10 @@ class _StridedArray:
 
 
 class Derived(Data):
-    """An array computed, value by value, from arrays of the same leading shape."""
+    """An array that is computed, sample by sample, from the arrays in ``parts``. Subclasses implement ``combine``.
+
+    Its shape is that of the first part, followed by the further axes in ``tail``.
+    """
 
     def __init__(self, parts: Sequence[Data], dtype: DType, tail: tuple[int, ...] = ()) -> None:
         self.parts = parts
@@ -258,11 +277,11 @@ class Derived(Data):
         self.shape = (*parts[0].shape, *tail)
 
     def combine(self, *values: Array) -> Array:
-        """Its samples, from the same samples of each part."""
+        """Compute some samples from the same samples of each part."""
         raise NotImplementedError
 
     def _in_tail(self, axis: int) -> bool:
-        """Whether the parts lack this axis, so that they cannot be read along it."""
+        """Whether only the result has this axis, so that the parts cannot be read along it."""
         return axis >= max(1, len(self.parts[0].shape))
 
     def stored_fraction(self) -> float:
@@ -286,7 +305,7 @@ class Derived(Data):
 
 
 class MissingTexts(Derived):
-    """Texts, of which one stands for a missing value."""
+    """An array of texts in which one text, such as "nan", is replaced by None."""
 
     def __init__(self, texts: Data, missing: str) -> None:
         super().__init__([texts], TEXT)
@@ -299,7 +318,10 @@ class MissingTexts(Derived):
 
 
 def shared_reader(file: OpenSource, data: Data, axis: int) -> RowReader:
-    """A reader that repeats its last answer, so that fields cut from one array decode it once."""
+    """The one reader of an array in this file.
+
+    It keeps its last result, so fields cut from the array decode it once.
+    """
     return file.shared((data, axis), lambda: _CachingReader(data.reader(file, axis)))
 
 
@@ -318,7 +340,7 @@ class _CachingReader:
 
 
 class RecordMember(Derived):
-    """One member of records, or several like ones side by side."""
+    """One member of an array of records, or several members of one type along a new last axis."""
 
     def __init__(self, records: Data, names: str | list[str]) -> None:
         if isinstance(names, str):
@@ -342,7 +364,7 @@ class RecordMember(Derived):
 
 
 def members(records: Data, prefix: str = "") -> Iterator[tuple[str, Data]]:
-    """Each member of records by name. Those of nested records are named ``outer.inner``."""
+    """Yield the name and the data of each member of an array of records. Nested members are named ``outer.inner``."""
     for name in records.dtype.names or ():
         member = RecordMember(records, name)
         if member.dtype.names:
@@ -352,9 +374,9 @@ def members(records: Data, prefix: str = "") -> Iterator[tuple[str, Data]]:
 
 
 def variables_of(name: str, data: Data, field: str | None = None, bare: bool = False) -> list[Variable]:
-    """An array as one variable, or as one for each member if it holds records.
+    """Make one variable of an array, or one for each member if the array holds records.
 
-    ``bare`` members are named without the array's own name before theirs.
+    A member's variable is named ``name.member``, or with ``bare`` just ``member``.
     """
     if not data.dtype.names:
         return [Variable(name, data, field=field)]
@@ -375,7 +397,7 @@ class Complex(Derived):
 
 
 class Concatenated(Data):
-    """Arrays end to end along their first axis, or, when ``stacked``, one for each index of a new one."""
+    """Several arrays joined along their first axis. With ``stacked``, each array is one index of a new first axis."""
 
     def __init__(self, parts: Sequence[Data], stacked: bool) -> None:
         self.parts = parts

@@ -1,4 +1,4 @@
-"""A named axis, and what is remembered of the coordinates along it."""
+"""Named axes, such as NetCDF's dimensions, and digests by which ingest compares the coordinates of two files."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import xxhash
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.sources.encoding import CfEncoding
-
-_LARGEST_EXACT_INTEGER = 2**53
+from zarrloader.sources.values import EXACT_INTEGERS
 
 
 class CoordinateSummary(NamedTuple):
-    """Enough to compare two files. The values themselves would make every header large."""
+    """Enough about an axis's coordinates to compare two files. The values themselves would make every header large."""
 
     digest: str
+    #: The digest of the same values in the opposite order, which shows that another file's axis runs backwards.
     reversed_digest: str
-    #: For people, such as "3 values from 10 to 30".
+    #: A description for messages, such as "3 values from 10 to 30".
     summary: str
-    #: The first and the last of times, in the seconds of a ``Clock``.
+    #: For times: the first and the last, in seconds as ``TimeUnits`` counts them.
     period: tuple[float, float] | None = None
 
     def reversed(self) -> CoordinateSummary:
@@ -28,12 +28,14 @@ class CoordinateSummary(NamedTuple):
 
 
 class Dimension(NamedTuple):
-    #: With its group's path, where it has one.
+    """One named axis of a variable."""
+
+    #: The name, after the path of its group if it lies in one.
     name: str
-    #: Whether it is unlimited or a time, so that files continue one another along it.
+    #: Whether the dimension is unlimited or is a time, so that one file continues another along it.
     continues: bool = False
     coordinates: CoordinateSummary | None = None
-    #: The further coordinates along it, with their names.
+    #: The names and summaries of the auxiliary coordinates along it, such as the names of stations.
     auxiliary: tuple[tuple[str, CoordinateSummary], ...] = ()
 
     def reversed(self) -> Dimension:
@@ -42,7 +44,7 @@ class Dimension(NamedTuple):
 
 
 def summarise(values: Array, encoding: CfEncoding | None) -> CoordinateSummary:
-    """Of at least one value. Files that only write the same coordinates differently get the same digests."""
+    """Summarise one or more coordinates. Equal coordinates get equal digests, however their files encode them."""
     period = None
     if values.dtype == TEXT or _are_long_identifiers(values, encoding):
         texts = [str(value) for value in values.tolist()]
@@ -63,15 +65,15 @@ def summarise(values: Array, encoding: CfEncoding | None) -> CoordinateSummary:
 
 
 def _are_long_identifiers(values: Array, encoding: CfEncoding | None) -> bool:
-    """Whether they are integers that float64 could merge."""
+    """Whether the values are integers so large that float64 could make two of them equal."""
     if values.dtype.kind not in "iu" or (encoding and encoding.is_time):
         return False
-    return max(int(values.max()), -int(values.min())) > _LARGEST_EXACT_INTEGER
+    return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
 
 
 def _shown(number: float) -> str:
-    """Identifiers have all their digits."""
-    is_identifier = abs(number) <= _LARGEST_EXACT_INTEGER and number == round(number)
+    """Format a number for a message. A whole number may be an identifier, so it keeps all its digits."""
+    is_identifier = abs(number) <= EXACT_INTEGERS and number == round(number)
     return f"{number:.0f}" if is_identifier else f"{number:.7g}"
 
 
@@ -83,10 +85,10 @@ def _unpacked(values: Array, encoding: CfEncoding | None) -> Array:
 
 
 def comparable(values: Array, encoding: CfEncoding | None) -> Array:
-    """Stored numbers in a form that does not depend on the file. Times are in the seconds of a ``Clock``."""
+    """Convert stored coordinates to numbers that do not depend on the file's encoding. Times become seconds."""
     numbers = _unpacked(values, encoding)
     if encoding and (clock := encoding.clock):
         return np.round(numbers * clock.step + clock.origin, 3)
-    if (numbers == np.round(numbers)).all():  # identifiers, which float32 could merge
+    if (numbers == np.round(numbers)).all():  # these may be identifiers, and float32 could make two equal
         return numbers
-    return numbers.astype(np.float32)  # one file has a grid in float32, and the next in float64
+    return numbers.astype(np.float32)  # one file may have a grid in float32, and the next in float64

@@ -1,4 +1,8 @@
-"""The attributes that say what a variable's stored numbers stand for."""
+"""The attributes of the CF (Climate and Forecast) conventions that say what a variable's stored numbers stand for.
+
+They give a scale, an offset, fill values and time units. This module compares and describes them, and
+``netcdf.decoding`` applies them.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +18,13 @@ import numpy as np
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 #: The attributes that limit which stored numbers are valid.
 VALIDITY = ("valid_range", "valid_min", "valid_max")
-#: All of a file's attributes that an ``CfEncoding`` is made from. xarray marks its durations with ``dtype``.
+#: All the attributes that a ``CfEncoding`` is made from. xarray marks its durations with ``dtype``.
 ENCODING_ATTRIBUTES = (*PACKING, *VALIDITY, "units", "calendar", "dtype")
-#: No file has this attribute. NetCDF's readers add it, with the fill value that the format gives the variable's type.
+#: Our NetCDF readers add this attribute, which no file has. It holds the format's default fill value for the variable's
+#: type.
 DEFAULT_FILL = "default fill"
 
+#: The values with which these attributes change nothing.
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0}
 _SECONDS_IN = {
     "day": 86400,
@@ -39,20 +45,24 @@ _GREGORIAN_REFORM = date(1582, 10, 15)
 
 
 class TimeUnits(NamedTuple):
-    """Time units in seconds, whatever their spelling."""
+    """Units such as "hours since 2000-01-01", as two numbers that do not depend on the spelling."""
 
+    #: The length of one unit, in seconds.
     step: float
-    #: From the start of the year 1.
+    #: The date after "since", in seconds from a fixed day just before the year 1.
     origin: float
 
 
 @dataclass(frozen=True, eq=False)
 class CfEncoding:
-    #: Numbers keep their type, since it decides the type of the decoded values.
+    """Those attributes of one variable that affect its values."""
+
+    #: Numbers keep their NumPy type, because it decides the type of the decoded values.
     attributes: Mapping[str, Any]
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any]) -> CfEncoding | None:
+        """Pick the relevant attributes from all of a variable's. The result is None if there are none."""
         known = (key for key in (*ENCODING_ATTRIBUTES, DEFAULT_FILL) if key in attributes)
         kept = {key: attributes[key] for key in known if _has_effect(key, attributes[key])}
         return cls(kept) if kept else None
@@ -67,13 +77,14 @@ class CfEncoding:
 
     @property
     def step(self) -> float | None:
-        """The seconds in one unit of a time or a duration. Months and years have no fixed length."""
+        """The seconds in one unit of a time or a duration. It is None for months and years, which vary in length."""
         since = _SINCE.match(self.units)
         unit = since["unit"] if since else self.units
         return _SECONDS_IN.get(unit.strip().lower().removesuffix("s"))
 
     @property
     def clock(self) -> TimeUnits | None:
+        """The parsed time units, or None if the variable holds no times or its units cannot be parsed."""
         since = _SINCE.match(self.units)
         origin = since and _ORIGIN.fullmatch(self.units, since.end())
         if not origin or self.step is None:
@@ -100,17 +111,17 @@ class CfEncoding:
         return self.attributes.get("dtype", "").startswith("timedelta64")
 
     def packing(self) -> str:
-        """The scale, offset and fill values, for people."""
+        """Describe the scale, offset and fill values for a message."""
         return ", ".join(f"{key}={_shown(self.attributes[key])}" for key in PACKING if key in self.attributes)
 
     def timing(self) -> str:
-        """The units and calendar of a time or a duration, for people."""
+        """Describe the units and calendar of a time or a duration for a message."""
         if self.is_time:
             return self.units if self.calendar == "standard" else f"{self.units} ({self.calendar})"
         return self.units if self.step else ""
 
     def packing_key(self) -> str:
-        """Equal where the same stored number unpacks to the same value."""
+        """A text that is equal for two encodings if they unpack every stored number to the same value."""
         scaling = [
             f"{key}={float(np.ravel(self.attributes[key])[0])!r}"
             for key, neutral in _NEUTRAL.items()
@@ -125,7 +136,7 @@ class CfEncoding:
         return " ".join([*scaling, *sorted(fills), *sign])
 
     def timing_key(self) -> str:
-        """Equal where the same number is the same time or duration."""
+        """A text that is equal for two encodings if every number means the same time or duration in both."""
         clock, calendar = self.clock, self.calendar
         if clock is None:
             return self.timing() if self.is_time else str(self.step or "")

@@ -1,4 +1,7 @@
-"""A stretch of a file, and the decoder of one that is compressed or has a checksum."""
+"""An ``Extent`` is a range of a file's bytes that may be compressed, such as one array of an .npz file.
+
+``OpenSource.read`` reads extents. It uses an ``ExtentDecoder`` for one that is compressed or has a checksum.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,12 @@ from isal import isal_zlib
 from zarrloader.arrays import Array
 
 InflateError: Any = isal_zlib.error
-#: Deflate cannot shrink anything further than this. Its exact limit is 1,032 to 1.
+#: An upper bound on deflate's compression ratio, whose exact limit is 1,032 to 1.
 MOST_DEFLATE = 1040
 
 #: zlib's ``wbits`` for the largest window, with the header and checksum of zlib, of gzip, or of neither.
 WINDOW_BITS = {"zlib": 15, "gzip": 31, "deflate": -15}
-#: A step decodes little at first, when only a header may be wanted, and more the further it has come.
+#: A decoder takes small steps at first, because only a header may be wanted. The steps grow as it goes on.
 _LEAST_STEP = 4096
 _MOST_STEP = 1 << 20
 #: Compressed bytes that are fetched at a time.
@@ -25,7 +28,7 @@ _ALIGNMENT = 8
 
 
 class Extent(NamedTuple):
-    """A stretch of a file that holds ``size`` bytes once it is decoded."""
+    """The ``stored`` bytes from ``offset`` in a file, which become ``size`` bytes when they are decoded."""
 
     offset: int
     stored: int
@@ -35,12 +38,16 @@ class Extent(NamedTuple):
 
     @property
     def seekable(self) -> bool:
+        """Whether any part of the extent can be read without the bytes before it."""
         # A checksum covers the whole extent, so checking it takes a pass from the start.
         return self.coding == "plain" and self.crc32 is None
 
 
 class _ByteSource(Protocol):
-    """What a decoder needs of the open file that owns it."""
+    """The methods of ``OpenSource`` that a decoder needs.
+
+    That class cannot be imported here, as it imports this module.
+    """
 
     def bytes(self, start: int, count: int) -> bytes: ...
 
@@ -48,7 +55,7 @@ class _ByteSource(Protocol):
 
 
 class ExtentDecoder:
-    """Decodes an extent forwards. It holds only its latest output, which begins at ``start``."""
+    """Decodes an extent from its start to its end. It holds only its latest output, which begins at byte ``start``."""
 
     def __init__(self, file: _ByteSource, extent: Extent) -> None:
         self.extent = extent
@@ -79,7 +86,7 @@ class ExtentDecoder:
         return out
 
     def _advance(self, stop: int) -> None:
-        """Replace what is held by the next step towards ``stop``."""
+        """Drop the output that is held, and decode the next step towards ``stop``."""
         self.start += len(self._held)
         step = max(stop - self.start, _LEAST_STEP, self.start)
         self._held = memoryview(self._decode(min(step, _MOST_STEP)))
@@ -93,7 +100,7 @@ class ExtentDecoder:
         return data
 
     def _decode(self, most: int) -> bytes:
-        """The next bytes, of which there are none only at the end."""
+        """Decode up to ``most`` further bytes. The result is empty only at the end."""
         data = self._input(most) if self._inflater is None else self._inflate(most)
         if self.extent.crc32 is not None:
             self._crc = isal_zlib.crc32(data, self._crc)
@@ -112,7 +119,10 @@ class ExtentDecoder:
         return data
 
     def _next_member(self) -> bytes:
-        """Start on the next of the streams that a gzip file may be joined from. Return its first bytes, if any."""
+        """A gzip file may be several streams joined together.
+
+        Begin the next one, and return its first bytes, if any.
+        """
         if self.extent.coding != "gzip":
             return b""
         rest = self._inflater.unused_data.lstrip(b"\0") or self._input(_MOST_INPUT).lstrip(b"\0")
@@ -129,7 +139,7 @@ class ExtentDecoder:
         if rest:
             self._held = memoryview(bytes(self._held) + rest)
         while self.extent.coding == "gzip" and self._decode(_MOST_STEP):
-            pass  # its size came from a header inside it, and anything may follow the values
+            pass  # a gzip extent's size comes from the header inside it, and more bytes may follow the values
         ended = self._inflater is None or self._inflater.eof
         matches = self.extent.crc32 is None or self.extent.crc32 == self._crc
         if not (ended and matches):

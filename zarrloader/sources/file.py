@@ -1,4 +1,8 @@
-"""A source, and an open one: checked and buffered reads, and what its readers share."""
+"""``Source`` names an input file, and ``OpenSource`` reads its bytes.
+
+Formats read through ``OpenSource``, so they need not know whether a file is on a disk, in a bucket or inside an
+archive. It checks every read against the file's size, and buffers small reads.
+"""
 
 from __future__ import annotations
 
@@ -27,22 +31,24 @@ from zarrloader.storage.spill import Spill
 
 T = TypeVar("T")
 
-#: A remote file up to this size costs less in one request than in several.
+#: A remote file of up to this size is fetched whole, because one request costs less than several.
 SMALL_FILE = 4 << 20
-#: Characters of another library's error that a message repeats.
+#: A message repeats at most this many characters of another library's error.
 MOST_QUOTED = 200
 
-#: In a source's stamp, this comes before the stamp of each partner.
+#: The stamp of a source with partners is its own stamp and theirs, joined by this text.
 PARTNER_STAMPS = " with "
 
-#: Small reads are served from pages. A request to a bucket costs far more than a system call, so it fetches more.
+#: Small reads are served from cached pages of this size. Pages are larger for a bucket, where a request costs far more
+#: than a system call.
 _LOCAL_PAGE = 8 << 10
 _REMOTE_PAGE = 1 << 20
 _MOST_PAGES = 16
 #: Larger reads of values go straight into their array, which saves a copy.
 _MOST_PAGED_VALUES = 64 << 10
 _DOWNLOAD_STEP = 16 << 20
-#: Each variable that is read side by side needs a decoder. The one that has rested longest is dropped.
+#: Compressed variables that are read in turn need a decoder each. Beyond this number, the least recently used decoder
+#: is dropped.
 _MOST_DECODERS = 64
 
 #: What parsers and libraries raise when bytes make no sense.
@@ -64,44 +70,50 @@ _PARSING_ERRORS: tuple[type[Exception], ...] = (
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes four times as long to make
 class Source:
-    """One input file, as it was when it was listed."""
+    """One input file or Zarr store, as it was when it was listed. The object is picklable, and opens nothing."""
 
     storage: Storage
     key: str
-    #: Relative to the ingest's root, as ``source_file`` shows it.
+    #: The path relative to the ingest's root folder, as the field ``source_file`` shows it.
     name: str
     size: int
+    #: A text that changes whenever the file changes. The store records it, so that an append knows the file again.
     stamp: str
-    #: That of the ``Entry`` at ``key``.
+    #: ``Entry.version`` of the object at ``key``, which shows whether the file changes during the ingest.
     version: int = 0
-    #: A folder above ``storage`` within which its links to other files are followed too.
+    #: Links to other files are followed within ``storage``, and also within this higher folder if it is set.
     folder: Storage | None = None
-    #: For a member of the archive at ``key``: its path there, and in a tar its place in the order.
+    #: For a member of the archive at ``key``: the member's path, and for a tar also its number in the archive.
     inside: str = ""
     position: int | None = None
-    #: The way from the bytes at ``key`` to its own. It is complete once the source is ``unwrapped``.
+    #: The slices and decompressions that lead from the bytes at ``key`` to the source's own bytes. The list is complete
+    #: once ``archives.unwrap`` has set ``unwrapped``.
     layers: tuple[Layer, ...] = ()
     unwrapped: bool = False
     #: The files that are read along with it, such as the barcodes and genes of a 10x matrix.
     partners: tuple[Source, ...] = ()
-    #: Why it cannot be read, where listing it has shown that already.
+    #: The error to raise when the source is read, if listing has already shown that it cannot be read.
     refusal: DamagedSource | None = None
-    #: Whether it is the Zarr store whose metadata is at ``key``. Size, stamp and version are then of all its files.
+    #: Whether the source is the Zarr store whose metadata file is at ``key``. The size, stamp and version then cover
+    #: all the files of the store.
     is_store: bool = False
 
     @property
     def url(self) -> str:
-        """A member is named as if its archive were a folder."""
+        """The path or URL for messages. A member of an archive is named as if the archive were a folder."""
         url = self.storage.name(posixpath.dirname(self.key) if self.is_store else self.key)
         return f"{url}/{self.inside}" if self.inside else url
 
     @property
     def in_one_stream(self) -> bool:
-        """Whether it lies in a compressed tar, so that the members before it must be decoded first."""
+        """Whether the source lies in a compressed tar, so that the members before it must be decoded first."""
         return self.position is not None and bool(self.layers) and self.layers[0].coding != "plain"
 
     def named(self, name: str) -> Source:
-        """As ``dataclasses.replace``, which would take a third of the time that listing a file does."""
+        """A copy with another name.
+
+        ``dataclasses.replace`` would take a third of the time that listing a file takes.
+        """
         # Most names are the key, and then one string serves for both.
         return Source(self.storage, self.key, self.key if name == self.key else name, *_after_name(self))
 
@@ -116,7 +128,7 @@ _after_name = attrgetter(*(field.name for field in fields(Source)[3:]))
 
 
 class DamageReporter:
-    """Whatever goes wrong while bytes are interpreted is a fault of this source.
+    """A context manager that turns the errors of parsers and libraries into a ``DamagedSource`` that names the file.
 
     It is entered several times for each file, and a class costs less than a generator.
     """
@@ -140,18 +152,19 @@ class DamageReporter:
 
 
 class OpenSource:
-    """An input file that is open for reading, on a disk or in a bucket.
+    """An input file that is open for reading, on a disk, in a bucket or inside an archive.
 
-    Formats from other packages may rely on ``bytes``, ``require_size``, ``damaged`` and the attributes below.
+    zarrloader opens and closes the file. Formats from other packages may use the methods ``bytes``, ``require_size``
+    and ``damaged``, and the attributes below.
 
     Attributes
     ----------
     size : int
-        The file's length in bytes.
+        The file's length in bytes. For a compressed file such as ``a.npy.gz``, this is the unpacked length.
     whole : Extent
-        All of the file, for ``Stored``.
+        Stands for all the bytes of the file. Pass it to ``Stored``.
     budget : int
-        The most memory that one array's reader may hold.
+        The number of bytes that the reader of one array may hold in memory.
     """
 
     def __init__(
@@ -161,10 +174,10 @@ class OpenSource:
         self.size = source.layers[-1].size if source.layers else source.size
         self.whole = Extent(0, self.size, self.size)
         self.budget = budget
-        #: Only a few samples will be read, so readers do not prepare for the rest.
+        #: Whether only a few samples will be read, so that readers should not prepare for the rest.
         self.is_preview = is_preview
         self.remote = source.storage.remote
-        #: Where the file or its download lies on a local disk.
+        #: The path of the file or of its download, if either is on a local disk. Otherwise None.
         self.path = None if self.remote or source.layers else source.url
         #: Closes the handles and temporary files that readers open.
         self.cleanup = ExitStack()
@@ -185,42 +198,59 @@ class OpenSource:
         self.cleanup.close()
 
     def open_other(self, source: Source, budget: int | None = None) -> OpenSource:
-        """A file that this one refers to, to be read in the same way. The caller closes it."""
+        """Open a file that this one refers to, with the same settings. The caller closes the other file."""
         return OpenSource(source, budget or self.budget, self.scratch, self.is_preview)
 
     def kept_open(self) -> AbstractContextManager[OpenSource]:
-        """This file with its decoders, or if it has been closed meanwhile, the same file opened again."""
+        """A context that gives this file, or opens the file again if it has been closed in the meantime."""
         return closing(self.open_other(self.source)) if self._is_closed else nullcontext(self)
 
     def damaged(self, cause: str) -> DamagedSource:
-        """The error to raise for a broken file. ``cause`` completes "Cannot read FILE: ..."."""
+        """Make the error for a broken file. The caller raises it.
+
+        Parameters
+        ----------
+        cause : str
+            What is wrong. It completes the sentence "Cannot read FILE: ...", as in ``"its header is too short"``.
+
+        Returns
+        -------
+        DamagedSource
+            An error that names the file. With ``--on-error skip``, ingest leaves the file out and goes on.
+        """
         return DamagedSource(self.source.url, cause)
 
     def unread(self, cause: str) -> UnreadSource:
-        """The error to raise for a healthy file that is not read. ``cause`` says what it is, and names a way in."""
+        """Make the error for a healthy file that we do not read.
+
+        ``cause`` says what it is, and what the user can do.
+        """
         return UnreadSource(self.source.url, cause)
 
     def reporting_damage(self) -> DamageReporter:
-        """Whatever goes wrong while bytes are interpreted is a fault of this file."""
+        """A context in which the errors of parsers and libraries are reported as damage to this file."""
         return DamageReporter(self.source)
 
     def shared(self, key: tuple[Hashable, ...], make: Callable[[], T]) -> T:
-        """One object for all the readers of this file that ask with the same key."""
+        """Return the object that this file keeps under ``key``. The first caller creates it with ``make``."""
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
 
     def forget_arrays(self) -> None:
-        """Let go of what readers of arrays have shared, and keep the format's handles. Their keys begin with text."""
+        """Drop the shared readers of arrays, to free their memory.
+
+        A format's handles, whose keys begin with text, stay.
+        """
         self._shared = {key: kept for key, kept in self._shared.items() if isinstance(key[0], str)}
 
     def spill(self) -> Spill:
-        """A temporary file that lasts until this one is closed."""
+        """Open a temporary file for what a reader cannot hold in memory. It is deleted when the source is closed."""
         file = self.cleanup.enter_context(tempfile.TemporaryFile(dir=self.scratch))  # noqa: SIM115
         return Spill(file, self.scratch)
 
     def download(self) -> None:
-        """Copy a remote or packed file to a local disk once, for a reader that will jump all over it."""
+        """Copy a remote or compressed file to a local disk, for a reader that will jump all over it."""
         if self.path is not None:
             return
         copy = self.cleanup.enter_context(tempfile.NamedTemporaryFile(dir=self.scratch))  # noqa: SIM115
@@ -238,7 +268,18 @@ class OpenSource:
                 self._page(0)
 
     def require_size(self, size: int) -> None:
-        """Raise ``DamagedSource`` if the file has fewer than ``size`` bytes."""
+        """Check that the file is long enough for what its header describes.
+
+        Parameters
+        ----------
+        size : int
+            The least number of bytes that the file must have.
+
+        Raises
+        ------
+        DamagedSource
+            If the file is shorter.
+        """
         self._require_range(size, 0, self.size)
 
     def _require_range(self, start: int, count: int, size: int) -> None:
@@ -248,7 +289,25 @@ class OpenSource:
             )
 
     def bytes(self, start: int, count: int) -> bytes:
-        """Exactly ``count`` bytes from ``start``. Raises ``DamagedSource`` if the file ends sooner."""
+        """Read a range of the file. Small reads are buffered, so a header can be read a few bytes at a time.
+
+        Parameters
+        ----------
+        start : int
+            The offset of the first byte.
+        count : int
+            The number of bytes.
+
+        Returns
+        -------
+        bytes
+            Exactly ``count`` bytes.
+
+        Raises
+        ------
+        DamagedSource
+            If the range does not lie within the file.
+        """
         self._require_range(start, count, self.size)
         if count > self._page_size:
             data = self._reader.read(start, count)
@@ -272,7 +331,7 @@ class OpenSource:
         return self._pages[number]
 
     def read(self, extent: Extent, start: int, count: int) -> Array:
-        """Decoded bytes of an extent."""
+        """Read ``count`` bytes of an extent as an array. ``start`` counts the bytes after any decompression."""
         self._require_range(start, count, extent.size)
         if not extent.seekable:
             return self._decoder(extent, start).read(start, count)
@@ -288,12 +347,12 @@ class OpenSource:
         return out
 
     def drain(self, extent: Extent) -> None:
-        """Decode the rest of an extent, which checks its checksum."""
+        """Decode the rest of an extent, so that its checksum is checked."""
         if not extent.seekable:
             self._decoder(extent, extent.size).read(extent.size, 0)
 
     def _decoder(self, extent: Extent, start: int) -> ExtentDecoder:
-        """The decoder of an extent that has come nearest to ``start`` without passing it, or a new one."""
+        """Find the extent's decoder that has come nearest to ``start`` without passing it, or make a new one."""
         behind = [known for known in self._decoders if known.extent.offset == extent.offset and known.start <= start]
         if behind:
             decoder = max(behind, key=lambda known: known.start)

@@ -1,4 +1,4 @@
-"""An open source as a Python file, for the libraries that want one."""
+"""Wraps an ``OpenSource`` as a seekable Python file, for libraries such as zipfile, h5py and pyarrow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""An image file as an array of the numbers that it stores. A TIFF is read by its strips or tiles."""
+"""Reads an image file as an array of the numbers that it stores, as ``--dtype FIELD=array`` asks.
+
+Large TIFFs are always stored this way. They are read a strip or a tile at a time, so they need not fit in memory.
+"""
 
 from __future__ import annotations
 
@@ -20,15 +23,16 @@ from zarrloader.sources.protocol import Access, Data, RowReader
 from zarrloader.sources.values import as_field_dtype, as_field_values
 from zarrloader.store.chunked import ChunkedArray
 
-#: By tifffile's letters. Colours and bands are "samples" to it, and are bands only beside a stack's own channels.
+#: Our name for each of tifffile's axis letters. Its S stands for colours or bands, and is named "band" only if the
+#: image has a C axis too.
 _AXES = {"T": "time", "Z": "z", "C": "channel", "Y": "y", "X": "x", "S": "channel"}
-#: Images that differ in size still agree along these.
+#: The axes whose length must be the same in all images of a field, even if the images differ in size.
 FIXED_AXES = ("channel", "band")
 _UPRIGHT = 1
 
 
 def image_as_array(source: Source) -> tuple[Data, tuple[Dimension, ...]]:
-    """Its values, which are those of the decoding ``pixels``, and the names of its axes."""
+    """Describe an image as an array, and name its axes. The values are those that the decoding "pixels" gives."""
     with closing(OpenSource(source)) as file, _reporting_image_errors(file):
         data, letters = _of_tiff(file) if images.is_tiff(file.bytes(0, min(file.size, 4))) else _of_picture(file)
     names = _AXES | {"S": "band"} if "C" in letters else _AXES
@@ -45,6 +49,7 @@ def _reporting_image_errors(file: OpenSource) -> Iterator[None]:
 
 
 def _of_picture(file: OpenSource) -> tuple[Data, str]:
+    """Describe an image that is not a TIFF. The second result has a letter for each axis, as tifffile would give."""
     data = file.bytes(0, file.size)
     _require_upright(images.orientation_of(data).tag)
     pixels, (down, _) = images.decode(data, "pixels"), images.plane_axes(data, "pixels")
@@ -62,7 +67,7 @@ def _of_tiff(file: OpenSource) -> tuple[Data, str]:
 
 
 def _require_upright(orientation: int) -> None:
-    """Nothing would tell whether a mask lies on the stored pixels, or on the picture as viewers show it."""
+    """Refuse an image that EXIF data turns. Nothing would tell whether its mask was drawn before or after the turn."""
     if orientation in range(_UPRIGHT + 1, 9):
         raise NotRead(
             "EXIF data turns it, and an array is never turned. Save it upright, as with ImageOps.exif_transpose"
@@ -70,6 +75,8 @@ def _require_upright(orientation: int) -> None:
 
 
 class _DecodedWhole(Data):
+    """An image that can only be decoded all at once."""
+
     def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
         self.shape, self.dtype = shape, as_field_dtype(dtype)
 
@@ -84,13 +91,13 @@ class _DecodedWhole(Data):
 
 
 class _SegmentedTiff(_DecodedWhole):
-    """It is only ever one whole sample."""
+    """A TIFF that is decoded one strip or tile at a time. The whole image is always one sample."""
 
     def decodes_per_value(self, axis: int | None) -> int | None:
         return 1
 
     def read_runs(self, file: OpenSource, box: Box) -> Iterator[Array]:
-        """The values of the box must follow one another, since the file has them in another shape."""
+        """The box's values must be consecutive in C order, because the file arranges the image in another shape."""
         start = int(np.ravel_multi_index([part.start for part in box], self.shape))
         with _reporting_image_errors(file):
             image = tiff.TiffImage(FileObject(file))

@@ -1,4 +1,9 @@
-"""Arrays with a row for each step of each series, made from arrays that have an axis for either or both."""
+"""Reads arrays that have two sample axes, as with ``--sample-axis 0,1``.
+
+One axis runs over series, such as trajectories, and the other over their steps. Ingest stores a row for each step of
+each series. ``merge_axes`` does that for an array with both axes, and ``RepeatedRows`` for an array that lacks one or
+both.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,6 @@ from zarrloader.arrays import TEXT, Array, Box
 from zarrloader.sources.boxes import BoxAccess, BoxReadable, BoxReader
 from zarrloader.sources.dense import Concatenated, Derived, Stored, read_whole, shared_reader
 from zarrloader.sources.file import OpenSource
-from zarrloader.sources.hdf5.linked import LinkedArray
 from zarrloader.sources.protocol import Access, Data, RowReader, SampleValues, read_dense
 from zarrloader.sources.transpose import (
     RANDOM_BAND_BYTES,
@@ -31,7 +35,7 @@ _BAND_BYTES = 4 << 20
 
 
 def merge_axes(data: Data, series: int, steps: int) -> Data:
-    """The two axes as one, which comes first and runs through the steps of one series after another."""
+    """Merge the axes ``series`` and ``steps`` into a new first axis, which has all the steps of one series in turn."""
     rest = (length for axis, length in enumerate(data.shape) if axis not in (series, steps))
     shape = (data.shape[series] * data.shape[steps], *rest)
     if isinstance(data, Stored) and not data.fortran and (series, steps) == (0, 1):
@@ -41,11 +45,9 @@ def merge_axes(data: Data, series: int, steps: int) -> Data:
             return Concatenated([merge_axes(part, series, steps) for part in data.parts], stacked=False)
         if steps == 1:
             return Concatenated(data.parts, stacked=False)
-    # What converts values one by one goes around the folded array, which can then be read in small parts.
-    converts = isinstance(data, LinkedArray) or (
-        isinstance(data, DataView) and not data.axes and data.shape == data.inner.shape
-    )
-    if converts and isinstance(outer := copy(data), LinkedArray | DataView):
+    # A view that keeps each value in its place is applied after the merge, so the array can still be read in parts.
+    if isinstance(data, DataView) and not data.axes and data.shape == data.inner.shape:
+        outer = copy(data)
         outer.inner, outer.shape = merge_axes(outer.inner, series, steps), shape
         return outer
     if isinstance(data, Derived) and max(series, steps) < len(data.parts[0].shape):
@@ -56,18 +58,23 @@ def merge_axes(data: Data, series: int, steps: int) -> Data:
 
 
 class _BandPlan(NamedTuple):
-    """How a folded array is read. The two axes are counted in the file's order."""
+    """Says in which portions an array with merged axes is read.
+
+    ``series`` and ``steps`` are axes in the file's order.
+    """
 
     boxes: BoxAccess
     series: int
     steps: int
-    #: So many series are read together.
+    #: The number of series that are read together.
     block: int
-    #: If the block is one series whose steps can be read in turn: so many at a time. Otherwise 0.
+    #: The number of steps in one read, if a single series can be read step by step. Otherwise 0.
     steps_at_once: int
 
 
 class _MergedAxes(DataView):
+    """The general case of ``merge_axes``, for arrays whose rows do not already lie in the merged order."""
+
     def __init__(self, inner: Data, series: int, steps: int, shape: tuple[int, ...]) -> None:
         super().__init__(inner, shape)
         self._series, self._steps, self._length = series, steps, inner.shape[steps]
@@ -80,7 +87,7 @@ class _MergedAxes(DataView):
         data = self.inner
         if isinstance(data, BoxReadable) and data.dtype != TEXT:
             return data.boxes()
-        # Any other array gives whole series, or one step of all series where that is much less.
+        # Other arrays are read a whole series at a time, or one step of all series at a time if that is much smaller.
         count, size = data.shape[self._series], byte_count(data.shape, data.dtype)
         is_long = size > count * RANDOM_BAND_BYTES and self._length > count
         along = self._steps if is_long and data.access(self._steps, False) is not Access.WHOLE else self._series
@@ -141,7 +148,7 @@ def _box(bands: _BandPlan, series: slice, steps: slice) -> Box:
 
 
 def _read_step_by_step(file: OpenSource, bands: _BandPlan) -> RowReader:
-    """A few steps of one series at a time."""
+    """Make a reader that loads a few steps of one series at a time."""
     read_box, length = bands.boxes.open(file), bands.boxes.shape[bands.steps]
 
     def band_of(row: int) -> tuple[int, int]:
@@ -157,11 +164,14 @@ def _read_step_by_step(file: OpenSource, bands: _BandPlan) -> RowReader:
 
 
 def _read_series_together(file: OpenSource, bands: _BandPlan) -> RowReader:
-    """Series whose values lie among one another's are read once, and sorted on a disk if memory is short."""
-    boxes, folded = bands.boxes, (bands.series, bands.steps)
+    """Make a reader for series whose values are interleaved in the file.
+
+    It reads a group of series once, and puts their rows in order through a temporary file if memory is short.
+    """
+    boxes, merged = bands.boxes, (bands.series, bands.steps)
     read_box, spill = boxes.open(file), cache(file.spill)
     count, length = boxes.shape[bands.series], boxes.shape[bands.steps]
-    rest = tuple(size for axis, size in enumerate(boxes.shape) if axis not in folded)
+    rest = tuple(size for axis, size in enumerate(boxes.shape) if axis not in merged)
     current: dict[int, RowReader] = {}
 
     def filled_boxes(first: int, size: int) -> Iterator[FilledBox]:
@@ -170,7 +180,7 @@ def _read_series_together(file: OpenSource, bands: _BandPlan) -> RowReader:
             return read_box((*box[: bands.series], own, *box[bands.series + 1 :]))
 
         shape = (*boxes.shape[: bands.series], size, *boxes.shape[bands.series + 1 :])
-        within = bands.steps + (bands.steps < bands.series)  # its place once the series come first
+        within = bands.steps + (bands.steps < bands.series)  # where the axis of steps is once the series come first
         for box, values in boxes_of_whole_chunks(
             read, shape, boxes.chunk, boxes.stored, bands.series, file.budget // 3
         ):
@@ -195,7 +205,11 @@ def _read_series_together(file: OpenSource, bands: _BandPlan) -> RowReader:
 
 
 class RepeatedRows(DataView):
-    """An array with one of the two axes, or neither: each entry fills ``times`` rows, and then all come again."""
+    """Repeats the entries of an array that lacks one of the two sample axes, or both.
+
+    Each entry along ``axis`` fills ``times`` consecutive rows. After the last entry the first comes again, until there
+    are ``rows`` rows.
+    """
 
     def __init__(self, inner: Data, axis: int, times: int, rows: int) -> None:
         super().__init__(inner, (rows, *inner.shape[:axis], *inner.shape[axis + 1 :]))
@@ -206,6 +220,7 @@ class RepeatedRows(DataView):
 
     @property
     def _is_held(self) -> bool:
+        """Whether the array is small enough to be read whole."""
         is_dense = self.nonzeros is None and self.elements is None
         return is_dense and byte_count(self.inner.shape, self.dtype) <= _BAND_BYTES
 

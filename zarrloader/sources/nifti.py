@@ -1,4 +1,7 @@
-"""NIfTI-1 and NIfTI-2 volumes. nibabel reads the header, and the values are read from where it says that they lie."""
+"""Describes NIfTI-1 and NIfTI-2 volumes. nibabel parses the header, and ``Stored`` reads the values.
+
+Each file has two variables: the image, and the affine, which is the matrix that maps voxels to positions in space.
+"""
 
 from __future__ import annotations
 
@@ -23,23 +26,26 @@ from zarrloader.sources.protocol import HEAD_BYTES, Contents, Data, Format, Vari
 
 #: The value of ``Contents.format``, and the names of a file's two variables.
 NIFTI, IMAGE, AFFINE = "nifti", "image", "affine"
-#: The attributes of the affine.
+#: The names of the attributes that we give the affine.
 LENGTH_UNIT, SPACE = "length_unit", "space"
 #: The axes that the affine places in the world.
 SPATIAL_AXES = ("x", "y", "z")
-#: Such a file is not unwrapped as other compressed files are, which would inflate it once more.
+#: ``archives.unwrap`` skips such files, because its pass would inflate each one an extra time. The reader inflates them
+#: itself.
 GZIPPED_ENDING = ".nii.gz"
 
 _AXES = (*SPATIAL_AXES, "t", "u", "v", "w")
-#: For each version, where its signature lies, the signature, and the length of its header.
+#: For each version: the offset of its signature, the signature, and the length of its header.
 _VERSIONS = {1: (344, b"n+1\0", 348), 2: (4, b"n+2\0", 540)}
 _CIFTI_INTENTS = range(3000, 3100)
-#: nibabel mends small faults of a header, and would print a line about each without naming the file.
-_UNHEARD = logging.Logger("nibabel", logging.CRITICAL + 1)
-_UNMENDABLE = 40
+#: nibabel repairs small faults in a header, and would log a line about each without naming the file.
+_SILENT_LOGGER = logging.Logger("nibabel", logging.CRITICAL + 1)
+#: nibabel raises an error for a fault of this level or higher.
+_ERROR_LEVEL = 40
 
 
 def _unpacked(head: bytes) -> bytes:
+    """The first bytes of the NIfTI file, which are inflated if ``head`` is the start of a gzip file."""
     if coding_of(head) == "gzip":
         with suppress(InflateError):
             return isal_zlib.decompressobj(WINDOW_BITS["gzip"]).decompress(head, HEAD_BYTES)
@@ -60,7 +66,7 @@ def _read_header(file: OpenSource) -> Contents:
     try:
         header_class = nibabel.Nifti1Header if version == 1 else nibabel.Nifti2Header
         header: Any = header_class(head[: _VERSIONS[version][2]], check=False)
-        header.check_fix(_UNHEARD, _UNMENDABLE)
+        header.check_fix(_SILENT_LOGGER, _ERROR_LEVEL)
         affine, scaling = header.get_best_affine(), _scaling(header)
         values = _values(file, header, is_gzipped=head is not start)
     except (nibabel.spatialimages.HeaderDataError, nibabel.wrapstruct.WrapStructError) as error:
@@ -97,7 +103,10 @@ def _values(file: OpenSource, header: Any, is_gzipped: bool) -> Data:
 
 
 def _scaling(header: Any) -> dict[str, Any]:
-    """In NetCDF's words, so that it is decoded in the same place. It gives float64, as nibabel does."""
+    """The header's slope and intercept as CF attributes, so that ``netcdf.decoding`` applies them.
+
+    They are float64, so the scaled values are too, as in nibabel.
+    """
     slope, intercept = header.get_slope_inter()
     if slope is None or (slope, intercept) == (1, 0):
         return {}
@@ -105,14 +114,14 @@ def _scaling(header: Any) -> dict[str, Any]:
 
 
 def _about_the_affine(header: Any) -> dict[str, str]:
-    """What an export writes back."""
+    """The unit of length and the name of the space, which an export to NIfTI writes back."""
     unit = {1: "meter", 2: "mm", 3: "micron"}.get(int(header["xyzt_units"]) % 8, "unknown")
     space = header.get_value_label("sform_code" if header["sform_code"] else "qform_code")
     return {name: text for name, text in {LENGTH_UNIT: unit, SPACE: space}.items() if text != "unknown"}
 
 
 def grid_of(contents: Contents) -> tuple[tuple[int, ...], Array]:
-    """A file's sizes along x, y and z, and its affine."""
+    """The image's sizes along x, y and z, and its affine."""
     image, affine = contents.variables
     assert isinstance(affine.data, InMemory)
     sizes = dict(zip((dimension.name for dimension in image.labelled), image.data.shape))

@@ -1,4 +1,4 @@
-"""Formats that other packages add through an entry point, and the guard around their code."""
+"""Loads the formats that other packages add through an entry point, and checks everything that their code returns."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _ENTRY_POINT_GROUP = "zarrloader.formats"
 
 @dataclass(frozen=True)
 class Plugin:
-    """A format from another package. Its failures name it, and reach no further than the file at hand."""
+    """A format from another package. If it fails, the error names the plugin, and other files are not affected."""
 
     format: Format
     #: The entry point and its package, as messages show them.
@@ -56,7 +56,10 @@ class Plugin:
 
 
 class _GuardedData(Data):
-    """A plugin's own kind of data. Each answer of its reader is checked, or a wrong one could hang or be stored."""
+    """Wraps a plugin's own subclass of ``Data``.
+
+    It checks what the reader returns, as a wrong result could be stored.
+    """
 
     def __init__(self, inner: Data, title: str) -> None:
         self._inner, self._title = inner, title
@@ -73,12 +76,12 @@ class _GuardedData(Data):
         return self._inner.access(axis, remote)
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
-        with self._blamed(file):
+        with self._reporting_failure(file):
             inner = self._inner.reader(file, axis)
         sample_shape = self.shape[:axis] + self.shape[axis + 1 :]
 
         def read(start: int, stop: int) -> Array:
-            with self._blamed(file):
+            with self._reporting_failure(file):
                 values = inner(start, stop)
                 if not isinstance(values, np.ndarray):
                     raise TypeError(f"its reader returned {type(values).__name__}, not an array")
@@ -93,7 +96,7 @@ class _GuardedData(Data):
         return read
 
     @contextmanager
-    def _blamed(self, file: OpenSource) -> Iterator[None]:
+    def _reporting_failure(self, file: OpenSource) -> Iterator[None]:
         try:
             yield
         except (ZarrloaderError, CancelledError):
@@ -104,7 +107,7 @@ class _GuardedData(Data):
 
 @cache
 def installed_plugins() -> tuple[Plugin, ...]:
-    """The plugins that load, by name, so that every process asks them in the same order."""
+    """The plugins that can be loaded. They are sorted by name, so that every process asks them in the same order."""
     # Imported here because it is slow, and a worker that meets only built-in formats never needs it.
     from importlib.metadata import entry_points
 
@@ -130,7 +133,7 @@ def _title(entry: EntryPoint) -> str:
 
 
 def _checked(contents: object) -> Contents:
-    """Refuse a wrong answer here, where the plugin can still be named."""
+    """Check what a plugin's ``read_header`` has returned. A later failure could no longer name the plugin."""
     if not isinstance(contents, Contents):
         raise TypeError(f"read_header returned {type(contents).__name__}, not Contents")
     for variable in contents.variables:

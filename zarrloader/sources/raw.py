@@ -1,4 +1,4 @@
-"""Files without a header, whose type and shape the user gives."""
+"""Describes files of bare numbers without a header. The user gives their type and shape with ``--raw``."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import MOST_AXES, Contents, Variable
 from zarrloader.sources.values import why_unusable
 
-#: With ``--raw``, folders are searched for these too.
+#: With ``--raw``, folders are also searched for files with these endings.
 RAW_EXTENSIONS = (".bin", ".dat", ".raw", ".mmap", ".memmap", ".fdt")
 RAW_ADVICE = "give their type and the shape of a sample, as in --raw float32,28,28"
 
@@ -23,7 +23,9 @@ _FORM = re.compile(r"([<>=]?[A-Za-z]\w*)((?:,[1-9][0-9]{0,17})*)")
 
 
 class RawLayout(NamedTuple):
-    #: As it was given.
+    """The parsed value of ``--raw``."""
+
+    #: The option's value, for messages.
     text: str
     stored: DType
     sample_shape: tuple[int, ...]

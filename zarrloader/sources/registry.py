@@ -1,4 +1,7 @@
-"""The formats that can be read: tell a file's from its content, and read its header."""
+"""Chooses the format of a file from its first bytes, and has that format read the header.
+
+``read_contents`` is the way into this package: ``ingestion.discover`` calls it once for each source.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ def _read_hdf5(file: OpenSource) -> Contents:
 
 
 _HDF5 = Format("HDF5", hdf5_signature.EXTENSIONS, hdf5_signature.recognises, _read_hdf5)
-#: The first that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
+#: The first format that recognises a file reads it. MATLAB 4 has no signature, so it comes last.
 BUILT_IN: tuple[Format, ...] = (
     npy.FORMAT,
     npz.FORMAT,
@@ -42,7 +45,7 @@ BUILT_IN: tuple[Format, ...] = (
 
 @cache
 def extensions() -> tuple[str, ...]:
-    """Only these are looked at in a folder. A file that is named outright may be called anything."""
+    """The endings of the array files that a folder is searched for. A file that the user names may have any ending."""
     formats = [*BUILT_IN, *(plugin.format for plugin in installed_plugins())]
     listed = [extension for format in formats for extension in format.extensions]
     return tuple(dict.fromkeys(listed))
@@ -50,20 +53,23 @@ def extensions() -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class HeaderOptions:
-    #: For a file that turns out to have no header.
+    """The options of an ingest that affect how headers are read."""
+
+    #: The value of ``--raw``, for a file that turns out to have no header.
     layout: raw.RawLayout | None = None
-    #: Reads a table's header, or gives None. It gets a file's first bytes, and whether it may go by the file's name.
+    #: Reads a table's header, or returns None for any other file. It gets the file, the file's first bytes, and whether
+    #: the file's name may decide. It is passed in because ``tables`` imports this package.
     read_table: Callable[[OpenSource, bytes, bool], Contents | None] | None = None
-    #: By ending.
+    #: For some endings, how to read such a file as a single value.
     read_whole: Mapping[str, whole_files.ReadAs] = field(default_factory=dict)
-    #: Whether images and sounds are decoded now, to find damage before anything is planned.
+    #: Whether images and sounds are decoded now, which finds damage before anything is planned.
     thorough: bool = False
 
 
 def read_contents(source: Source, options: HeaderOptions | None = None) -> Contents:
-    """What a source holds, from its header. Raises ``DamagedSource`` if it cannot be read.
+    """Read what a source holds from its header. Raises ``DamagedSource`` if the source cannot be read.
 
-    The source must be ``unwrapped``.
+    The source must have been through ``archives.unwrap.unwrapped``.
     """
     with closing(OpenSource(source)) as file, file.reporting_damage():
         contents = _read_store(file) if source.is_store else _read_header(file, options or HeaderOptions())
@@ -81,6 +87,7 @@ def _read_store(file: OpenSource) -> Contents:
 
 
 def _read_header(file: OpenSource, options: HeaderOptions) -> Contents:
+    """Try the formats from the surest to the vaguest: those with a signature, plugins, media, text tables and --raw."""
     if options.read_whole and (how := options.read_whole.get(whole_files.ending_of(file.source.url))):
         return whole_files.read_as(file, how)
     layout = options.layout
@@ -125,6 +132,7 @@ def _is_named_as_matlab(file: OpenSource) -> bool:
 
 
 def _why_unread(file: OpenSource, by_signature: unread.UnreadFormat | None) -> str:
+    """Say what an unrecognised file is, if its signature or its name tells, and what the user can do."""
     by_name = unread.by_name(file.source.url)
     if by_signature and by_signature.weak and by_signature is not by_name:
         return f"{by_signature.cause}. If it only begins like one, and is bare numbers, {raw.RAW_ADVICE}"

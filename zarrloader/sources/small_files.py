@@ -1,4 +1,7 @@
-"""The same stretch of many local files, read by the kernel with no Python for each."""
+"""Reads the same range of bytes from many small local files in one call to the kernel.
+
+With thousands of small .npy files, opening each one in Python would take most of an ingest's time.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +20,12 @@ _THREADS, _SCRATCH_BYTES = 2, 8 << 20
 
 
 def is_a_plain_file(source: Source) -> bool:
+    """Whether a source is one uncompressed file on a local disk, as ``read_same_range`` requires."""
     return not (source.layers or source.storage.remote or source.partners or source.is_store)
 
 
 def read_same_range(sources: Sequence[Source], start: int, count: int) -> tuple[Array, Array]:
-    """A row of bytes for each plain file, and whether it was read. ``count`` is from 1 to 512 KB."""
+    """Return a row of ``count`` bytes for each file, and whether each read succeeded. ``count`` is 1 byte to 512 KB."""
     out, numbers = np.empty((len(sources), count), np.uint8), np.arange(len(sources))
     chunks = np.zeros((len(sources), plan.CHUNK_COLUMNS), np.int64)
     chunks[:, plan.FILE] = chunks[:, plan.NUMBER] = numbers

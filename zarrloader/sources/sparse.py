@@ -1,4 +1,7 @@
-"""Sparse matrices that the formats are built from."""
+"""The kinds of ``Data`` that formats use for sparse matrices: ``CompressedSparse`` for CSR and CSC, and ``CooSparse``.
+
+Both check the matrix, and give ``Csr`` rows along either axis within the memory budget.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,13 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader, read_dense
 from zarrloader.sources.transpose import Entries, entries_in_budget, rows_from_entries
 
-#: Indices are held as int32.
+#: The longest axis of a sparse matrix, because indices are held as int32.
 MOST_LENGTH = 2**31 - 1
-#: Entries of an ``indptr`` that are held at a time while rows are read, and while it is checked.
+#: How many entries of an ``indptr`` are in memory at a time while rows are read, and while it is checked.
 _OFFSETS_AHEAD = 1 << 18
 _OFFSETS_CHECKED = 1 << 20
-#: A file may have room for more values than it uses. This many more means that a 32-bit ``indptr`` wrapped round.
+#: A file may hold more values than its ``indptr`` uses. But this many more means that a 32-bit ``indptr`` has
+#: overflowed.
 _WRAPPED = 2**32
 
 #: The axis that a compressed matrix's ``indptr`` runs along.
@@ -27,7 +31,7 @@ BY_ROW, BY_COLUMN = 0, 1
 
 
 def canonical(data: Array, indices: Array, indptr: Array, width: int) -> Csr:
-    """Sorted indices, repeated entries summed and zeros left out, so that equal matrices store equally."""
+    """Make rows with sorted indices, repeated entries summed and no zeros, so that equal matrices are stored alike."""
     if not _rise_in_each_row(indices, indptr):
         rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
         keys = rows * width + indices
@@ -47,12 +51,12 @@ def _rise_in_each_row(indices: Array, indptr: Array) -> bool:
 
 
 def _read_range(reader: RowReader, start: int, stop: int, like: Data) -> Array:
-    """As ``read_dense``, but the range may be empty."""
+    """Do what ``read_dense`` does, but allow an empty range."""
     return read_dense(reader, start, stop) if stop > start else np.zeros(0, like.dtype)
 
 
 def index_problem(indices: Array, length: int) -> str | None:
-    """What is wrong with the indices along an axis of that length, if anything is."""
+    """Say what is wrong with the indices along an axis of this length, or return None."""
     if not len(indices) or 0 <= indices.min() <= indices.max() < length:
         return None
     odd = indices.min() if indices.min() < 0 else indices.max()
@@ -60,7 +64,10 @@ def index_problem(indices: Array, length: int) -> str | None:
 
 
 def compressed_problem(indices: Array, indptr: Array, values: int, count: int, width: int) -> str | None:
-    """The same for a matrix in memory that has so many ``values``, in ``count`` compressed rows or columns."""
+    """Say what is wrong with a CSR or CSC matrix in memory, or return None.
+
+    The matrix holds so many ``values``, in ``count`` rows (or columns, for CSC) of the length ``width``.
+    """
     if len(indptr) != count + 1 or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
         return f"its indptr does not rise from 0 in {count + 1:,} entries"
     if indptr[-1] > min(values, len(indices)):
@@ -84,7 +91,7 @@ def _check_parts(file: OpenSource, shape: tuple[int, ...], values: Data, *indice
 
 
 def _checked_end(file: OpenSource, indptr: Data) -> int:
-    """The last entry of an ``indptr``, all of which must rise from 0."""
+    """Check that an ``indptr`` starts at 0 and never falls, and return its last entry."""
     reader = indptr.reader(file, 0)
     last = 0
     for start, stop in spans(0, indptr.shape[0], _OFFSETS_CHECKED):
@@ -100,7 +107,7 @@ def _checked_end(file: OpenSource, indptr: Data) -> int:
 
 
 class _IndptrReader:
-    """An ``indptr``, read well ahead so that a stream is never asked to step back."""
+    """Reads an ``indptr`` well ahead and keeps the result, so that a compressed stream never has to go back."""
 
     def __init__(self, file: OpenSource, indptr: Data) -> None:
         self._indptr = indptr
@@ -109,7 +116,7 @@ class _IndptrReader:
         self._held = np.zeros(0, np.int64)
 
     def __call__(self, start: int, stop: int) -> Array:
-        """The bounds of the rows from ``start``: of at least one, and of none from ``stop`` on."""
+        """Return the bounds of the rows from ``start`` on. They cover at least one row, and none from ``stop`` on."""
         last = self._first + len(self._held) - 1
         if not self._first <= start < last:
             # The last bound that was read is the first of the next row.
@@ -122,7 +129,7 @@ class _IndptrReader:
 
 
 class CompressedSparse(Data):
-    """CSR when ``major`` is ``BY_ROW``, CSC when it is ``BY_COLUMN``."""
+    """A CSR matrix if ``major`` is ``BY_ROW``, or a CSC matrix if it is ``BY_COLUMN``."""
 
     def __init__(
         self, file: OpenSource, shape: tuple[int, ...], major: int, values: Data, indices: Data, indptr: Data
@@ -189,7 +196,7 @@ class CompressedSparse(Data):
 
 
 class CooSparse(Data):
-    """COO: a row, a column and a value for each entry, in any order."""
+    """A COO matrix, which has a row, a column and a value for each entry, in any order."""
 
     def __init__(self, file: OpenSource, shape: tuple[int, ...], values: Data, rows: Data, columns: Data) -> None:
         _check_parts(file, shape, values, rows, columns)

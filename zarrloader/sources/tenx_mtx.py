@@ -1,4 +1,7 @@
-"""Cell Ranger's folders: a Matrix Market file of genes by cells, with a list of barcodes and one of genes."""
+"""Describes Cell Ranger's text output: a Matrix Market file of genes by cells, with lists of the barcodes and genes.
+
+The matrix is the source, and the two lists are its ``partners``.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from zarrloader.sources.protocol import MOST_HEADER_BYTES, Access, Contents, Dat
 from zarrloader.sources.sparse import MOST_LENGTH, canonical
 from zarrloader.sources.transpose import Entries, rows_from_entries
 
-#: The order of a matrix's partners.
+#: The positions of the two lists in ``Source.partners``.
 _BARCODES, _FEATURES = 0, 1
 #: Counts get the type that they have in Cell Ranger's HDF5 files.
 _VALUE_TYPES: dict[str, DType] = {
@@ -26,7 +29,7 @@ _VALUE_TYPES: dict[str, DType] = {
     "double": np.dtype("float64"),
 }
 _MOST_LINE_BYTES = 1 << 20
-#: Text is parsed in steps. Its entries take several times its size while they are sorted.
+#: The share of the memory budget that is parsed at a time. Sorting the entries takes several times the text's size.
 _TEXT_SHARE = 1 / 16
 _LEAST_STEP, _HEADER_STEP = 4 << 10, 64 << 10
 
@@ -70,7 +73,7 @@ def _partner(file: OpenSource, number: int) -> OpenSource:
 
 
 def _whole_lines(file: OpenSource, start: int, step: int) -> Iterator[bytes]:
-    """A file from ``start`` on, in pieces that end where lines do."""
+    """Yield a file's bytes from ``start`` on, in pieces of about ``step`` bytes that end where lines end."""
     rest = b""
     for at in range(start, file.size, step):
         lines, newline, rest = (rest + file.bytes(at, min(step, file.size - at))).rpartition(b"\n")
@@ -81,7 +84,7 @@ def _whole_lines(file: OpenSource, start: int, step: int) -> Iterator[bytes]:
 
 
 def _lines(file: OpenSource) -> Iterator[list[str]]:
-    """The cells of each line that is not blank."""
+    """Yield the tab-separated cells of each line that is not blank."""
     for piece in _whole_lines(file, 0, _HEADER_STEP):
         for line in piece.splitlines():
             if line.strip():
@@ -89,19 +92,19 @@ def _lines(file: OpenSource) -> Iterator[list[str]]:
 
 
 def _gene_name(cells: list[str]) -> str:
-    """The symbol follows the identifier. Some tools write only one of them."""
+    """A gene's symbol, which follows its identifier. Some tools write only one of the two."""
     return cells[1] if len(cells) > 1 else cells[0]
 
 
 def _gene_columns(file: OpenSource) -> dict[str, Array]:
-    """Under the names that scanpy gives them."""
+    """Read the genes' other columns, under the names that scanpy gives them."""
     columns = list(zip(*_lines(_partner(file, _FEATURES))))
     places = {"gene_ids": 0, "feature_types": 2} if len(columns) > 1 else {}
     return {name: text_array(list(columns[place])) for name, place in places.items() if place < len(columns)}
 
 
 def _read_matrix_header(file: OpenSource) -> _MatrixMarketHeader:
-    """A line that says what the matrix holds, comments, and a line with its shape and the number of its entries."""
+    """The header is a line with the kind of matrix, any comments, and a line with the shape and the number of entries."""
     lines = (line for piece in _whole_lines(file, 0, _HEADER_STEP) for line in piece.splitlines(keepends=True))
     first = next(lines)
     words = first.decode("latin-1").lower().split()
@@ -159,12 +162,12 @@ class _MatrixMarketData(Data):
         # Integers are parsed as floats, because some versions of NumPy would cut off a fraction.
         whole = parsed["place"] if self.dtype.kind == "f" else parsed.view(np.float64)
         if not ((np.abs(whole) <= MOST_LENGTH) & (whole == np.rint(whole))).all():
-            raise ValueError("a number that must be a 32-bit integer is none")
+            raise ValueError("an index or a count is not a 32-bit integer")
         return parsed
 
 
 class _Barcodes(Data):
-    """An unfiltered matrix has millions, so they stay in their file."""
+    """The cells' barcodes. An unfiltered matrix has millions, so they stay in their file until they are read."""
 
     def __init__(self, count: int) -> None:
         self.shape = (count,)

@@ -1,4 +1,9 @@
-"""Samples from data that is stored the other way round, in one pass and within a memory budget."""
+"""Reads samples from an array that the file stores in another order, within a memory budget.
+
+Samples are served from a band, which is a range of consecutive samples that a reader holds in memory. If every read of
+the file touches many bands, the file is read once, and each band's values wait in a temporary file. ``rows_from_boxes``
+does that for dense arrays, and ``rows_from_entries`` for sparse ones.
+"""
 
 from __future__ import annotations
 
@@ -16,17 +21,19 @@ from zarrloader.storage.spill import Spill
 from zarrloader.store.chunked import cut_box
 from zarrloader.store.codecs import LZ4, decompress
 
-#: Part of a sample-major array: where it goes, and its values.
+#: A box of the array whose first axis runs over samples, and the values in that box.
 FilledBox = tuple[Box, Array]
-#: Part of a sparse matrix: rows, columns and values.
+#: Some entries of a sparse matrix: their rows, columns and values.
 Entries = tuple[Array, Array, Array]
 
-#: A band of chunks larger than this is not worth reading for the few rows that start a task.
+#: If a band is larger than this, starting in its middle wastes too much, so the array does not count as randomly
+#: accessible.
 RANDOM_BAND_BYTES = 32 << 20
 
 #: Memory for one entry of a sparse matrix while it is sorted: its row, column and value, their order, and copies.
 _ENTRY_BYTES = 48
-#: The widest number. The codec shuffles wider items, such as records, as if they had this size.
+#: The size of the widest number. The codec shuffles the bytes of wider items, such as records, as if they had this
+#: size.
 _MOST_SHUFFLED_BYTES = 16
 
 
@@ -36,7 +43,10 @@ def entries_in_budget(file: OpenSource) -> int:
 
 
 def band_reader(load: Callable[[int, int], SampleValues], band_of: Callable[[int], tuple[int, int]]) -> RowReader:
-    """A reader that loads the whole band around a sample, and keeps it until another is needed."""
+    """Make a reader that loads the whole band around a sample, and keeps it until another band is needed.
+
+    ``band_of`` gives the range of the band that holds a sample, and ``load`` reads such a range.
+    """
     low = high = 0
     band: Any = None
 
@@ -52,6 +62,8 @@ def band_reader(load: Callable[[int, int], SampleValues], band_of: Callable[[int
 
 
 def even_bands(step: int, count: int) -> Callable[[int], tuple[int, int]]:
+    """Make the ``band_of`` function for ``count`` samples in bands of ``step``."""
+
     def band_of(row: int) -> tuple[int, int]:
         start = row // step * step
         return start, min(count, start + step)
@@ -62,7 +74,7 @@ def even_bands(step: int, count: int) -> Callable[[int], tuple[int, int]]:
 def boxes_of_whole_chunks(
     read_box: Callable[[Box], Array], shape: tuple[int, ...], chunk: tuple[int, ...], dtype: DType, axis: int, size: int
 ) -> Iterator[FilledBox]:
-    """A chunked array in filled_boxes of about ``size`` bytes, each with ``axis`` first."""
+    """Yield all of a chunked array in boxes of about ``size`` bytes, each with ``axis`` moved to the front."""
     for box in cut_box(whole_box(shape), chunk, size // byte_count((), dtype)):
         yield (box[axis], *box[:axis], *box[axis + 1 :]), np.moveaxis(read_box(box), axis, 0)
 
@@ -74,15 +86,15 @@ def rows_from_boxes(
     dtype: DType,
     spill: Callable[[], Spill] | None = None,
 ) -> RowReader:
-    """Rows of an array that can only be read as filled_boxes, each of which spans many rows.
+    """Make a reader of the rows of an array that can only be read in boxes, each of which spans many rows.
 
-    ``spill`` gives the temporary file, where several such arrays share one.
+    ``filled_boxes`` starts a pass over the array. ``spill`` returns the temporary file, if several arrays share one.
     """
     band_rows = max(1, file.budget // max(1, byte_count(shape[1:], dtype)))
     bands = even_bands(band_rows, shape[0])
 
     def collect(start: int, stop: int) -> Array:
-        """Some rows, for the price of a pass over all the filled_boxes."""
+        """Gather some rows, at the cost of a pass over the whole array."""
         out = np.empty((stop - start, *shape[1:]), dtype)
         for (rows, *rest), values in filled_boxes():
             low, high = max(start, rows.start), min(stop, rows.stop)
@@ -94,7 +106,7 @@ def rows_from_boxes(
     if file.is_preview:
         return collect
     fits_in_memory = band_rows >= shape[0]
-    if fits_in_memory or dtype.hasobject:  # objects have no bytes to spill
+    if fits_in_memory or dtype.hasobject:  # Python objects cannot be written to a temporary file
         return band_reader(collect, bands)
     spilled = _SpilledBands((spill or file.spill)(), shape[1:], dtype, band_rows)
     for filled_box in filled_boxes():
@@ -103,7 +115,7 @@ def rows_from_boxes(
 
 
 class _SpilledBox(NamedTuple):
-    """The part of a filled_box that falls in one band: its box in the band, and its bytes in the spill."""
+    """The part of a box that lies in one band: its position in the band, and its bytes in the temporary file."""
 
     box: Box
     offset: int
@@ -111,7 +123,7 @@ class _SpilledBox(NamedTuple):
 
 
 class _SpilledBands:
-    """Tiles cut at the edges of bands, and kept on a disk until their band is read."""
+    """Cuts boxes at the edges of bands, and keeps the parts in a temporary file until their band is read."""
 
     def __init__(self, spill: Spill, sample_shape: tuple[int, ...], dtype: DType, band_rows: int) -> None:
         self._spill = spill
@@ -141,9 +153,10 @@ class _SpilledBands:
 def rows_from_entries(
     file: OpenSource, portions: Iterator[Entries], count: int, build: Callable[[Array, Array, Array], SampleValues]
 ) -> RowReader:
-    """Rows of a sparse matrix whose entries come in any order. ``build`` takes data, indices and indptr.
+    """Make a reader of the ``count`` rows of a sparse matrix whose entries come in any order.
 
-    This is an external sort: each portion is sorted and spilled, and a band takes its stretch of each.
+    This is an external sort. Each portion of the entries is sorted and written to a temporary file, and a band takes
+    its rows from every portion. ``build`` makes the rows from data, indices and indptr.
     """
     spill = file.spill()
     runs = []

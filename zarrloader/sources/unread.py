@@ -1,4 +1,4 @@
-"""Formats that are known and not read: what each is called, how it is told, and a way in."""
+"""A table of the formats that we recognise but do not read, so that an error can name the format and give advice."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from zarrloader.sources.raw import RAW_ADVICE, RAW_EXTENSIONS
 
 
 class UnreadFormat(NamedTuple):
-    #: Completes "it is ...".
+    """A format that is not read, how it is recognised, and what the user can do about it."""
+
+    #: Completes the sentence "it is ...".
     name: str
     advice: str
     extensions: tuple[str, ...] = ()
-    #: A pattern for a file's first bytes.
+    #: A regular expression for a file's first bytes.
     signature: bytes | None = None
-    #: Set where bare numbers could begin so by chance. Then ``--raw`` is believed.
+    #: Whether bare numbers could begin like this by chance. With ``--raw``, the signature is then ignored.
     weak: bool = False
 
     @property
@@ -126,14 +128,14 @@ _KNOWN = (
 )
 _TFRECORD = UnreadFormat("a TFRecord file", _via("tf.data.TFRecordDataset"), (".tfrecord", ".tfrecords", ".tfrec"))
 
-#: What a folder is not searched for, although it can be read.
+#: Advice for files that can be read, but that are not looked for in a folder.
 _ON_REQUEST = {
     (".set",): "EEGLAB files are read when a glob such as '*.set' names them",
     (".xlsx", ".xls", ".ods"): "A spreadsheet is read when it is named. A table of labels goes in --labels",
     RAW_EXTENSIONS: f"If they are numbers without a header, {RAW_ADVICE}",
 }
 
-#: A TFRecord begins with a length of 8 bytes and their crc32c, which is rotated and offset.
+#: A TFRecord file begins with an 8-byte length and the crc32c of those bytes, which is rotated and offset.
 _LENGTH_BYTES, _CRC_BYTES = 8, 4
 _CRC_ROTATION, _CRC_OFFSET = 15, 0xA282EAD8
 #: TensorFlow's shards are called train.tfrecord-00001-of-00016.
@@ -152,6 +154,7 @@ def by_name(path: str) -> UnreadFormat | None:
 
 
 def how_to_ask_for(path: str) -> str | None:
+    """Advice on having a file read that the search of a folder passes over, or None if there is none."""
     name = without_compression(path.lower())
     return next((advice for endings, advice in _ON_REQUEST.items() if name.endswith(endings)), None)
 

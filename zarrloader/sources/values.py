@@ -1,4 +1,7 @@
-"""Values as files hold them, to values as fields hold them."""
+"""Converts values from the types that files store to the types that fields have.
+
+A field's numbers have the native byte order, and its texts are Python strings in an array of objects.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ _MOST_ITEMSIZE = {"f": 8, "c": 16}
 
 
 def as_field_dtype(stored: DType) -> DType:
-    """Native byte order, and one type for all text. Records stay as they are until a member is picked."""
+    """The field type for a stored type. A type of records stays as it is, because its members are picked later."""
     if stored.names:
         return stored
     if stored.kind in "SUO":
@@ -26,12 +29,12 @@ def as_field_dtype(stored: DType) -> DType:
 
 
 def padded_width(stored: DType) -> int:
-    """The bytes of each text, in a type that pads all to one length. Otherwise 0."""
+    """The bytes of each text in a fixed-width string type, or 0 for any other type."""
     return stored.itemsize if stored.kind in "SU" else 0
 
 
 def as_field_values(values: Array, dtype: DType) -> Array:
-    """Stored values in the type that ``as_field_dtype`` or the format chose for them."""
+    """Convert stored values to ``dtype``, which ``as_field_dtype`` or the format has chosen for them."""
     if dtype.names:
         return values
     if dtype == TEXT:
@@ -46,7 +49,7 @@ def as_field_values(values: Array, dtype: DType) -> Array:
 
 
 def _check_unicode(values: Array) -> None:
-    """NumPy takes any four bytes for a character, and Python does not."""
+    """NumPy accepts any four bytes as a character, but Python would fail on one that is out of range."""
     if values.dtype.kind == "U" and values.size and values.itemsize:
         codes = np.ascontiguousarray(values).reshape(-1).view(f"{values.dtype.byteorder}u4")
         if codes.max() > sys.maxunicode:
@@ -66,7 +69,7 @@ def _text(value: Any) -> str | None:
 
 
 def why_unusable(dtype: DType) -> str | None:
-    """Why an array of this kind cannot be a field, if it cannot."""
+    """Say why an array of this type cannot be a field, or return None if it can."""
     if dtype.kind == "V":
         return "it holds raw or nested records"
     if dtype.kind in _MOST_ITEMSIZE and dtype.itemsize > _MOST_ITEMSIZE[dtype.kind]:
@@ -77,7 +80,7 @@ def why_unusable(dtype: DType) -> str | None:
 
 
 def byte_count(shape: tuple[int, ...], dtype: DType) -> int:
-    """What an array takes in memory. For text it is an estimate."""
+    """The memory that an array takes. For text this is an estimate."""
     itemsize = max(dtype.itemsize, TEXT_BYTES) if dtype.hasobject else dtype.itemsize
     return math.prod(shape) * itemsize
 

@@ -1,4 +1,4 @@
-"""Arrays that show the values of another array in other places: turned, padded, or among further rows or columns."""
+"""Arrays that rearrange another array as it is read: they transpose it, pad it, or add missing rows or columns."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _EXACT_BESIDE_GAPS = Cast(advice=", which it needs for the times that it lacks. 
 
 
 class DataView(Data):
-    """Costs as much to read as ``inner`` does. ``axes`` says which axis of ``inner`` each of its own axes is."""
+    """The base of arrays that are read from ``inner``, and that cost as much to read.
+
+    ``axes`` gives the axis of ``inner`` for each axis of the view. It is empty if they are the same.
+    """
 
     def __init__(self, inner: Data, shape: tuple[int, ...], axes: Sequence[int] = ()) -> None:
         self.inner, self.shape, self.dtype = inner, shape, inner.dtype
@@ -39,7 +42,7 @@ class DataView(Data):
 
 
 class Reoriented(DataView):
-    """An array with the axes in ``backwards`` reversed, and then all of its axes in another order."""
+    """Reverses the axes in ``backwards``, and then puts all the axes in the given ``order``."""
 
     def __init__(self, inner: Data, order: Sequence[int], backwards: Sequence[int]) -> None:
         super().__init__(inner, tuple(inner.shape[axis] for axis in order), order)
@@ -59,7 +62,7 @@ class Reoriented(DataView):
 
 
 class FillPadded(DataView):
-    """An array with fill values after the end of some of its axes."""
+    """Extends an array to a larger shape with a fill value."""
 
     def __init__(self, written: Data, shape: tuple[int, ...], fill: Any) -> None:
         super().__init__(written, shape)
@@ -80,7 +83,10 @@ class FillPadded(DataView):
 
 
 class WithMissingRows(DataView):
-    """An array whose entries along ``axis`` lie at rising ``places`` among ``count``. The others are missing."""
+    """Spreads an array's entries along ``axis`` to the rising ``places`` among ``count``.
+
+    The other entries are missing.
+    """
 
     def __init__(self, inner: Data, axis: int, places: Array, count: int) -> None:
         super().__init__(inner, (*inner.shape[:axis], count, *inner.shape[axis + 1 :]))
@@ -104,9 +110,10 @@ class WithMissingRows(DataView):
 
 
 class WithAbsentColumns(DataView):
-    """A matrix of samples by features, with columns that its file lacks. It is read along its first axis only.
+    """A matrix of samples by features that also has the features which its file lacks. These are NaN or zero.
 
-    ``columns`` has each feature's place in ``inner``, whose samples run along ``axis``. An absent one is NaN or zero.
+    ``columns`` has the position of each feature in ``inner``, or ``ABSENT``. The samples of ``inner`` run along
+    ``axis``, and the view can only be read along its first axis.
     """
 
     def __init__(self, inner: Data, axis: int, columns: Sequence[int], with_nan: bool) -> None:

@@ -1,4 +1,8 @@
-"""Files that are one value each: an image, a sound, the note beside one, or plain bytes."""
+"""Describes files that are one value each: an image, a sound, a note, or plain bytes.
+
+A note is a small text file that belongs to the sample of the same name, such as a caption, a class number or a list of
+boxes. Images and sounds are stored as the bytes of their files, so here they are only checked.
+"""
 
 from __future__ import annotations
 
@@ -21,20 +25,20 @@ from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Contents, Data, RaggedElements, RowReader, Variable
 
 MEDIA_ENDINGS = (*images.ENDINGS, *sounds.ENDINGS)
-#: WebDataset's endings for a class number, and the endings of text that describes the file of the same name.
+#: WebDataset's endings for a note that holds a class number, and then the endings of all notes.
 NUMBER_ENDINGS = (".cls", ".cls2", ".class", ".index", ".id")
 NOTE_ENDINGS = (*NUMBER_ENDINGS, ".txt", ".text", ".caption", ".transcript", ".lab", ".json", ".xml")
 #: The values of ``Contents.format``.
 FORMATS = IMAGE, AUDIO, NOTE, BYTES = "image", "audio", "note", "bytes"
 SAMPLE_RATE = "sample_rate"
 _MOST_NOTE_BYTES = 16 << 20
-#: A TIFF with so many bytes of values is stored as an array, unless it is an ordinary picture.
+#: A TIFF with at least this many bytes of values is stored as an array, unless it is an ordinary picture.
 LARGE_TIFF_BYTES = 16 << 20
-#: Not 007, which is a name, nor so many digits that a float would round them.
+#: This does not match 007, which is a name, nor a number with so many digits that a float would round it.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?|nan|NaN")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
-#: How to read a file whose ending would have it read otherwise, or not at all.
+#: The ways in which ingest can ask for a file to be read, whatever its content is.
 ReadAs = Literal["note", "bytes"]
 
 
@@ -44,9 +48,11 @@ def ending_of(path: str) -> str:
 
 
 class _Bytes(Data):
+    """All the bytes of a file, as an array without axes whose one element is those bytes."""
+
     def __init__(self, size: int, content: Content) -> None:
         self.shape, self.dtype = (), np.dtype(np.uint8)
-        # Rounded, so that thousands of files share one description.
+        # The size is rounded, so that thousands of files have equal descriptions and can share one.
         self.elements = RaggedElements((None,), power_of_two(size * math.sqrt(2)), content)
 
     def access(self, axis: int, remote: bool) -> Access:
@@ -58,7 +64,7 @@ class _Bytes(Data):
 
 
 class _LargeTiff(_Bytes):
-    pass
+    """Marks a TIFF that ingest will read through ``image_arrays`` instead."""
 
 
 def is_large_tiff(contents: Contents) -> bool:
@@ -66,12 +72,15 @@ def is_large_tiff(contents: Contents) -> bool:
 
 
 class NoteText(Data):
+    """The text of a note. The object keeps only what is needed to decide whether all notes are tables of numbers."""
+
     def __init__(self, text: str) -> None:
         self.shape, self.dtype = (), np.dtype(object)
         lines = _lines_of_words(text)
         self.are_numbers = all(_NUMBER.fullmatch(word) for line in lines for word in line)
-        #: If they are: how many the lines have, and about how many in all. Thousands of files share one description.
+        #: If the text is numbers: the different counts of numbers in a line.
         self.widths = tuple(sorted(set(map(len, lines)))) if self.are_numbers else ()
+        #: If the text is numbers: roughly how many. It is rounded, so that thousands of files share one description.
         self.count = power_of_two(sum(map(len, lines))) if self.widths else 0
 
     def access(self, axis: int, remote: bool) -> Access:
@@ -82,7 +91,10 @@ class NoteText(Data):
 
 
 class _NoteNumbers(Data):
-    """A row for each line. Where lines differ in length, as polygons do, the shorter ones end in NaN."""
+    """A note as an array with a row for each line.
+
+    If lines differ in length, as polygons do, they are padded with NaN.
+    """
 
     def __init__(self, shape: Shape, count: int) -> None:
         self.shape, self.dtype = (), np.dtype(np.float64)
@@ -100,7 +112,7 @@ class _NoteNumbers(Data):
 
 
 def as_numbers(note: Contents, shape: Shape) -> Contents:
-    """A note whose text is numbers, as an array of this shape. A sample without such a file has an empty one."""
+    """Describe a note whose text is numbers as an array of this shape."""
     text = note.variables[0].data
     assert isinstance(text, NoteText)
     return _numbers_note(shape, text.count)
@@ -116,7 +128,7 @@ def _lines_of_words(text: str) -> list[list[str]]:
 
 
 class SampleRates(Data):
-    """Of a column of sounds. A missing sound has the rate 0."""
+    """The sample rate of each sound in a table's column. A missing sound has the rate 0."""
 
     def __init__(self, column: Data) -> None:
         self._column = column
@@ -144,7 +156,7 @@ def is_media(file: OpenSource, head: bytes) -> bool:
 
 
 def read_media(file: OpenSource, head: bytes, thorough: bool) -> Contents:
-    """Damage past the header shows when the file is stored, or already here if ``thorough``."""
+    """Describe an image or a sound. Damage after the header is found when it is stored, or with ``thorough`` now."""
     if images.is_tiff(head) and (content := _content_if_large(file)):
         return Contents(IMAGE, [Variable(IMAGE, _LargeTiff(file.size, content), "main")])
     _require_at_most(file, MOST_SAMPLE_BYTES)
@@ -159,6 +171,7 @@ def read_media(file: OpenSource, head: bytes, thorough: bool) -> Contents:
 
 
 def _content_if_large(file: OpenSource) -> Content | None:
+    """The decoding of a TIFF that is to be stored as an array, or None for any other TIFF."""
     try:
         header = tiff.read_header(FileObject(file))
     except NotRead:
@@ -202,7 +215,7 @@ def read_as(file: OpenSource, how: ReadAs) -> Contents:
 
 
 def _text_of(file: OpenSource) -> str:
-    """Without the line end that editors add."""
+    """Read a note's text, without the final line break that editors add."""
     try:
         return file.bytes(0, file.size).decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
     except UnicodeDecodeError:

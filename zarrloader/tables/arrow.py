@@ -1,4 +1,4 @@
-"""Arrow's file format, which is Feather, and its streams, in which Hugging Face saves data sets."""
+"""Reads Arrow's file format, which is also called Feather, and Arrow's streams, in which Hugging Face saves data sets."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from zarrloader.tables import arrow_columns
 from zarrloader.tables.formats import ARROW_MAGIC, FEATHER_1_MAGIC
 from zarrloader.tables.table import TableFile, TableOptions, TableRows
 
-#: A record batch may be the whole file. It becomes NumPy's arrays and Python's strings this much at a time.
+#: One record batch may be the whole file, so it is converted to NumPy arrays this much at a time.
 _CONVERTED_BYTES = 4 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -33,6 +33,7 @@ class Arrow(TableFile):
         for batch in batches:
             arrow_columns.survey_all(batch, self.columns)
             lengths.append(batch.num_rows)
+        #: The first row of each record batch, and then the number of rows.
         self._firsts: list[int] = offsets_of(lengths).tolist()
         self.rows = self._firsts[-1]
         is_stream = not (self._has_footer or self._is_feather_1)
@@ -55,7 +56,7 @@ class Arrow(TableFile):
             first += batch.num_rows
 
     def _open(self, file: OpenSource, first_batch: int) -> tuple[Any, Iterator[Any]]:
-        """The schema, and the record batches."""
+        """Return the schema, and an iterator over the record batches from ``first_batch`` on."""
         if self._has_footer and file.source.layers:
             file.download()
         source = file.cleanup.enter_context(pa.OSFile(file.path)) if file.path else FileObject(file)
@@ -72,7 +73,7 @@ class Arrow(TableFile):
 
 
 def _validated(batch: Any) -> Any:
-    """Arrow's functions trust a batch's offsets."""
+    """Check a batch, because Arrow's functions trust its offsets, and damaged ones could crash the process."""
     batch.validate(full=True)
     return batch
 

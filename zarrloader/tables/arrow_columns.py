@@ -1,4 +1,8 @@
-"""Arrow's columns as fields: the shape and type that their values need, and those values."""
+"""Surveys and converts columns of Arrow values, for Parquet, Arrow and JSON Lines.
+
+Arrow's type alone does not decide a field's. Integers with nulls need floats, and lists may have one length or many. So
+``survey`` looks at the values first, and ``convert`` later gives them the shape and type that it found.
+"""
 
 from __future__ import annotations
 
@@ -27,26 +31,29 @@ _CONTROL_CHARACTERS = r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 
 @dataclass(frozen=True)
 class ArrowSurvey:
-    """What some rows of a column have shown."""
+    """What has been learnt about a column from some of its rows.
 
-    #: Of a single value. None while there has been none.
+    ``shape`` and ``dtype`` give the field that it needs.
+    """
+
+    #: The type of a single value. It is None until a value has been seen.
     element: DType | None = None
-    #: None while no row has told.
+    #: The shape of a row, with None for an axis that varies. It is None until a row with values has been seen.
     lengths: Shape | None = None
-    #: Whether anything is missing, and whether something is inside a list.
+    #: Whether any row or value is null, and whether any value inside a list is.
     has_gaps: bool = False
-    has_holes: bool = False
-    #: Whether its rows differ in length, whatever ``lengths`` says, as when some are empty lists.
+    has_gaps_in_lists: bool = False
+    #: Whether the rows differ in length even if ``lengths`` has no None, as when some are empty lists.
     is_ragged: bool = False
-    #: Whether it has integers that float64 would round.
+    #: Whether the column has integers that float64 would round.
     is_huge: bool = False
     categories: tuple[str, ...] | None = None
-    #: Set where its strings are bytes, and not text.
+    #: Set if the column holds bytes and not text. It says how they are decoded.
     content: Content | None = None
-    #: Why it cannot be a field, and about how many bytes are then left out.
+    #: Why the column cannot be a field, and about how many bytes are then left out.
     refusal: str | None = None
     nbytes: int = 0
-    #: How many rows were seen, and the values or bytes in them.
+    #: How many rows were surveyed, and how many values or bytes they hold.
     rows: int = 0
     values: int = 0
 
@@ -67,7 +74,9 @@ class ArrowSurvey:
             return _BYTE
         if self.element is None:
             return _FLOAT
-        needs_nan = self.has_holes if None in self.shape else self.has_gaps  # a missing ragged row is an empty one
+        needs_nan = (
+            self.has_gaps_in_lists if None in self.shape else self.has_gaps
+        )  # a missing ragged row is an empty one
         if self.is_huge and (needs_nan or self.element == _FLOAT):
             return TEXT
         return _FLOAT if needs_nan and self.element.kind in "biu" else self.element
@@ -78,7 +87,7 @@ class ArrowSurvey:
         return elements.mean_values * self.dtype.itemsize if elements else byte_count(self.shape, self.dtype)
 
     def joined(self, other: ArrowSurvey) -> ArrowSurvey:
-        """With more rows of the column. Where their types cannot be joined, this one's stays."""
+        """Combine this with the survey of further rows. If their types cannot be combined, this one's type is kept."""
         element = other.element if self.element is None else self.element
         if element is not None and other.element is not None and {element.kind, other.element.kind} == {"i", "f"}:
             element = np.result_type(element, other.element)
@@ -88,7 +97,7 @@ class ArrowSurvey:
             element,
             common_shape(lengths if same_depth else lengths[:1]) if lengths else None,
             self.has_gaps or other.has_gaps,
-            self.has_holes or other.has_holes,
+            self.has_gaps_in_lists or other.has_gaps_in_lists,
             self.is_ragged or other.is_ragged,
             self.is_huge or other.is_huge,
             other.categories if self.categories is None else self.categories,
@@ -106,7 +115,7 @@ class ArrowSurvey:
 
 @contextmanager
 def arrow_errors_as_value_errors() -> Iterator[None]:
-    """Not all of pyarrow's errors are of the built-in kinds that a source is blamed for."""
+    """Turn all of pyarrow's errors into ``ValueError``, so that they are reported as damage to the file."""
     try:
         yield
     except pa.ArrowException as error:
@@ -114,7 +123,7 @@ def arrow_errors_as_value_errors() -> Iterator[None]:
 
 
 def leaves(table: Any) -> Iterator[tuple[str, Any]]:
-    """The columns of a table or a record batch. The members of a struct are named ``outer.inner``."""
+    """Yield the name and values of each column of a table or record batch. A struct's members are ``outer.inner``."""
     for name, column in zip(table.schema.names, table.columns):
         yield from _leaves(name, column, depth=0)
 
@@ -134,12 +143,13 @@ def _leaves(name: str, column: Any, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def index_columns(schema: Any) -> tuple[str, ...]:
-    """Those in which pandas has saved its index."""
+    """The columns in which pandas has saved a data frame's index."""
     listed = (schema.pandas_metadata or {}).get("index_columns", [])
     return tuple(name for name in listed if isinstance(name, str))
 
 
 def notices_of(schema: Any, url: str) -> list[str]:
+    """Notices about the columns of pandas' periods, which are stored as plain integers."""
     columns = (schema.pandas_metadata or {}).get("columns", [])
     periods = [each["field_name"] for each in columns if str(each.get("numpy_type")).startswith("period")]
     return [
@@ -149,7 +159,7 @@ def notices_of(schema: Any, url: str) -> list[str]:
 
 
 def is_known_by_type(kind: Any) -> bool:
-    """Whether no value can change what a column of this type becomes."""
+    """Whether the type alone decides what a column becomes, so that its values need no survey."""
     checks = (pa.types.is_floating, pa.types.is_temporal, pa.types.is_null, _is_text)
     return any(check(kind) for check in checks)
 
@@ -163,6 +173,7 @@ def _is_bytes(kind: Any) -> bool:
 
 
 def _element_of(values: Any) -> DType | None:
+    """The NumPy type for a flat array of Arrow values, or None if they are all null."""
     kind = values.type
     if pa.types.is_null(kind):
         return None
@@ -179,8 +190,8 @@ def _element_of(values: Any) -> DType | None:
     raise UnusableColumn(f"it holds values of the type {str(kind)[:60]}, which no field has")
 
 
-def _spell_text(values: Any) -> bool:
-    """Older writers do not mark their strings as text."""
+def _look_like_text(values: Any) -> bool:
+    """Whether binary values are really text. Older writers do not mark their strings as text."""
     try:
         return not pc.any(pc.match_substring_regex(values.cast(pa.large_string()), _CONTROL_CHARACTERS)).as_py()
     except pa.ArrowInvalid:
@@ -195,6 +206,7 @@ def _is_huge(values: Any) -> bool:
 
 
 def _examine(column: Any) -> tuple[ArrowSurvey, FlatColumn | None]:
+    """Survey a column's type, shape and nulls. Also return its flat values, unless the column is unusable."""
     try:
         flat = FlatColumn.of(column)
         values, lengths = flat.values, flat.lengths
@@ -203,12 +215,12 @@ def _examine(column: Any) -> tuple[ArrowSurvey, FlatColumn | None]:
             flat.row_shapes(lengths)
     except UnusableColumn as refused:
         return ArrowSurvey(refusal=str(refused), nbytes=column.nbytes), None
-    is_binary = _is_bytes(values.type) and not _spell_text(values)
+    is_binary = _is_bytes(values.type) and not _look_like_text(values)
     found = ArrowSurvey(
         element,
         lengths,
         has_gaps=bool(values.null_count) or any(mask is not None for mask in flat.present),
-        has_holes=bool(flat.counts and values.null_count),
+        has_gaps_in_lists=bool(flat.counts and values.null_count),
         is_ragged=flat.has_only_empty_lists,
         is_huge=_is_huge(values),
         content="bytes" if is_binary else None,
@@ -219,6 +231,7 @@ def _examine(column: Any) -> tuple[ArrowSurvey, FlatColumn | None]:
 
 
 def survey(column: Any) -> ArrowSurvey:
+    """Survey a column, including its declared categories and whether its bytes are images or sounds."""
     found, flat = _examine(column)
     found = replace(found, nbytes=column.nbytes)
     if flat and found.content:
@@ -231,7 +244,10 @@ def survey(column: Any) -> ArrowSurvey:
 
 
 def convert(column: Any, wanted: ArrowSurvey) -> Array | Ragged:
-    """The values in the shape and type that a survey has given."""
+    """Convert a column to the shape and type that ``wanted`` gives.
+
+    Raises ``NeedsFullSurvey`` if it does not fit them.
+    """
     if pa.types.is_floating(column.type) and isinstance(column, pa.Array) and not wanted.shape:
         return column.to_numpy(zero_copy_only=False).astype(wanted.dtype, copy=False)  # NaN where it is null
     found, flat = _examine(column)
@@ -247,9 +263,9 @@ def convert(column: Any, wanted: ArrowSurvey) -> Array | Ragged:
     values = _as_numpy(flat.values, wanted.dtype)
     if len(flat.present) < len(wanted.shape):  # a tensor is one list
         values = values.reshape(-1, *wanted.shape)
-        return _spread(values, flat.present[0])
+        return _with_missing_rows(values, flat.present[0])
     for length, present in zip(wanted.shape[::-1], flat.present[::-1]):
-        values = _spread(values.reshape(-1, length, *values.shape[1:]), present)
+        values = _with_missing_rows(values.reshape(-1, length, *values.shape[1:]), present)
     return values
 
 
@@ -263,7 +279,7 @@ def _as_ragged(flat: FlatColumn, rows: int, wanted: ArrowSurvey) -> Ragged:
     return Ragged(_as_numpy(flat.values, wanted.dtype), offsets_of(shapes.prod(axis=1)), shapes)
 
 
-def _spread(values: Array, present: Array | None) -> Array:
+def _with_missing_rows(values: Array, present: Array | None) -> Array:
     if present is None:
         return values
     spread = np.full((len(present), *values.shape[1:]), None, values.dtype)
@@ -286,13 +302,13 @@ def _as_numpy(values: Any, dtype: DType) -> Array:
 
 
 def survey_all(batch: Any, found: dict[str, ArrowSurvey]) -> None:
-    """Add what a batch shows to what earlier ones have."""
+    """Add every column of a record batch to the surveys in ``found``."""
     for name, column in leaves(batch):
         found[name] = found.get(name, ArrowSurvey()).joined(survey(column))
 
 
 def leaf_types(schema: Any) -> dict[str, tuple[str, Any]]:
-    """For each column: the outermost one that holds it, and its type."""
+    """For each name that ``leaves`` would give: the top-level column that holds it, and its type."""
     found = {}
     for field in schema:
         for name, column in _leaves(field.name, pa.nulls(0, field.type), depth=0):

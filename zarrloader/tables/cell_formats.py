@@ -1,4 +1,4 @@
-"""How a column of a text table is read, once all its cells have had their say."""
+"""Chooses how a column of text cells is read, from the survey of its cells, and converts the cells accordingly."""
 
 from __future__ import annotations
 
@@ -36,57 +36,63 @@ _UNITS = {
     PossibleTypes.MICROSECOND: "us",
     PossibleTypes.NANOSECOND: "ns",
 }
-#: Only short cells count, since longer ones are seldom classes.
+#: Text with a space at either end, a no-break space or a separate accent. Only short cells count, since longer ones are
+#: seldom classes.
 _UNTIDY = r"^ \S.{0,40}$|^.{0,40}(\S $|\x{a0}|[a-zA-Z][\x{300}-\x{36f}])"
 _EITHER_FIRST = PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
 _EITHER_MARK = PossibleTypes.POINT | PossibleTypes.COMMA
 
 
 class CellFormat(NamedTuple):
+    """How the cells of one column are read."""
+
     dtype: DType
-    #: What every cell must fit. Nothing, for text.
+    #: The ``PossibleTypes`` that every cell must fit. It is 0 for text.
     fits: int = 0
+    #: This is always empty. It lets callers treat a ``CellFormat`` and an ``ArrowSurvey`` alike.
     shape: tuple[int, ...] = ()
 
     def allows(self, cells: CellSurvey) -> bool:
+        """Whether the surveyed cells can all be read in this format."""
         return cells.fits & self.fits == self.fits and not (cells.seen & CellTraits.GAP and self.dtype.kind in "biu")
 
     @property
     def is_plain_number(self) -> bool:
-        """Whether Arrow's own parser reads it."""
+        """Whether Arrow's CSV parser can convert such cells itself."""
         return self.fits in (PossibleTypes.INT64, PossibleTypes.UINT64, PossibleTypes.EXACT, PossibleTypes.NUMBER)
 
 
 AS_TEXT = CellFormat(TEXT)
-#: Whatever is no number is missing.
+#: For a column that ``--dtype`` makes numbers. Any cell that is not a number becomes missing.
 AS_NUMBERS = CellFormat(_FLOAT)
-#: For integers with leading zeros.
+#: For integers with leading zeros, if the store has numbers for them.
 AS_INTEGERS = CellFormat(_INTEGER)
 
 
 def decimal_mark(columns: Iterable[CellSurvey]) -> PossibleTypes | None:
-    """``POINT`` or ``COMMA``, if the columns that can be read in only one way agree."""
+    """The table's decimal mark, ``POINT`` or ``COMMA``, if the columns that fit only one mark agree. Otherwise None."""
     telling = (each for each in columns if each.seen & CellTraits.FRACTION and not has_only_dotted_groups(each))
     marks = {each.fits & _EITHER_MARK for each in telling} - {0, _EITHER_MARK}
     return PossibleTypes(marks.pop()) if len(marks) == 1 else None
 
 
 def fits_either_mark(cells: CellSurvey) -> bool:
-    """As 1,234 and 1.234 do."""
+    """Whether the cells can be read with either decimal mark, as 1,234 and 1.234 can."""
     return cells.fits & _EITHER_MARK == _EITHER_MARK
 
 
 def has_only_dotted_groups(cells: CellSurvey) -> bool:
-    """As in 1.234.567."""
+    """Whether the cells are numbers only if their points separate thousands, as in 1.234.567."""
     return cells.fits & _EITHER_MARK == PossibleTypes.COMMA and not cells.seen & CellTraits.COMMA
 
 
 def has_doubtful_dates(cells: CellSurvey) -> bool:
+    """Whether the cells are dates that stay text, because the order of day and month or the century is unknown."""
     return bool(cells.seen & CellTraits.VALUE and cells.fits & PossibleTypes.LOCAL_DATE) and format_of(cells) is AS_TEXT
 
 
 def format_of(cells: CellSurvey, mark: PossibleTypes = PossibleTypes.POINT) -> CellFormat:
-    """``mark`` decides where a number could have either decimal mark."""
+    """Choose a column's format from its survey. ``mark`` is the decimal mark for numbers that fit both marks."""
     fits, has_gaps = cells.fits, bool(cells.seen & CellTraits.GAP)
     if not cells.seen & CellTraits.VALUE:
         return AS_TEXT if cells.seen & CellTraits.NONE else CellFormat(_FLOAT, PossibleTypes.EXACT)
@@ -105,7 +111,7 @@ def format_of(cells: CellSurvey, mark: PossibleTypes = PossibleTypes.POINT) -> C
 
 
 def _integers(fits: int, has_gaps: bool) -> CellFormat:
-    """Those that no number type holds exactly are identifiers."""
+    """Choose the type for integers. If no numeric type holds them exactly, they are identifiers, and stay text."""
     if has_gaps:
         return CellFormat(_FLOAT, PossibleTypes.EXACT) if fits & PossibleTypes.EXACT else AS_TEXT
     if fits & PossibleTypes.INT64:
@@ -124,7 +130,7 @@ def _fractions(cells: CellSurvey, preferred: PossibleTypes) -> CellFormat:
 def extend_surveys(
     earlier: Mapping[str, CellSurvey], strings: Mapping[str, Any], place: Callable[[int], str]
 ) -> dict[str, CellSurvey]:
-    """What columns of one length show, together with their earlier cells. ``place`` says where a row is."""
+    """Add further cells to the ``earlier`` survey of each column. ``place`` describes a row's position for messages."""
     if not any(map(len, strings.values())):
         return {name: earlier[name] for name in strings}
     classified, examined = classify(list(strings.values())), {}
@@ -150,42 +156,42 @@ def extend_surveys(
 
 
 def without_impossible_times(cells: CellSurvey, strings: Any) -> CellSurvey:
-    """The 30th of February looks like a date."""
-    if cells.seen & CellTraits.VALUE and (spelling := format_of(cells)).dtype.kind == "M":
+    """Rule out reading a column as times if a cell only looks like one, as the 30th of February does."""
+    if cells.seen & CellTraits.VALUE and (format := format_of(cells)).dtype.kind == "M":
         try:
-            convert(strings, spelling)
+            convert(strings, format)
         except ValueError:
             cells = cells._replace(fits=0)
     return cells
 
 
-def convert(strings: Any, spelling: CellFormat) -> Array:
-    """Of cells that it allows. Raises ``ValueError`` for a time that does not exist."""
-    fits = spelling.fits
-    if spelling == AS_NUMBERS:
+def convert(strings: Any, format: CellFormat) -> Array:
+    """Convert Arrow strings that the format ``allows``. Raises ``ValueError`` for a time that does not exist."""
+    fits = format.fits
+    if format == AS_NUMBERS:
         return as_floats(trimmed(strings))
-    if spelling == AS_INTEGERS:
+    if format == AS_INTEGERS:
         return pc.ascii_ltrim(trimmed(strings), "+").cast(pa.int64()).to_numpy()
     if not fits:
         return _without(strings, MISSING).to_numpy(zero_copy_only=False)
     cells = _without(trimmed(strings), NO_VALUE)
     if fits & PossibleTypes.LOCAL_DATE:
-        return _local_times(cells, day_first=bool(fits & PossibleTypes.DAY_FIRST)).astype(spelling.dtype)
+        return _local_times(cells, day_first=bool(fits & PossibleTypes.DAY_FIRST)).astype(format.dtype)
     if fits & ISO_TIMES:
         cells = pc.replace_substring(pc.replace_substring(with_numbered_months(cells), "/", "-"), " UTC", "Z")
-        unit = np.datetime_data(spelling.dtype)[0]
+        unit = np.datetime_data(format.dtype)[0]
         typed = cells.cast(
             pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if fits & PossibleTypes.ZONED else None)
         )
     elif fits == PossibleTypes.FLAG:
-        typed = pc.match_substring_regex(cells, TRUE).cast(pa.from_numpy_dtype(spelling.dtype))
+        typed = pc.match_substring_regex(cells, TRUE).cast(pa.from_numpy_dtype(format.dtype))
     else:
         if fits in THOUSANDS:
             cells = pc.replace_substring(
                 pc.replace_substring_regex(cells, THOUSANDS[PossibleTypes(fits)], ""), ",", "."
             )
-        typed = pc.ascii_ltrim(cells, "+").cast(pa.from_numpy_dtype(spelling.dtype))
-    return typed.to_numpy(zero_copy_only=False).astype(spelling.dtype, copy=False)
+        typed = pc.ascii_ltrim(cells, "+").cast(pa.from_numpy_dtype(format.dtype))
+    return typed.to_numpy(zero_copy_only=False).astype(format.dtype, copy=False)
 
 
 def _without(strings: Any, words: list[str]) -> Any:
@@ -193,6 +199,7 @@ def _without(strings: Any, words: list[str]) -> Any:
 
 
 def _local_times(cells: Any, day_first: bool) -> Array:
+    """Convert dates such as 3/4/2021, which may have a time of day."""
     is_gap = as_mask(cells.is_null())
     parts = pc.extract_regex(cells.fill_null("1/1/1970"), LOCAL_DATE)
 

@@ -1,4 +1,9 @@
-"""What the cells of a text table could mean. The answers of many cells are joined bit by bit."""
+"""Classifies the cells of a text table: which types could each cell be read as?
+
+The answer for a cell is two sets of flags. ``PossibleTypes`` is combined over a column with AND, since a type must fit
+every cell. ``CellTraits`` is combined with OR. The result is a ``CellSurvey``, from which ``cell_formats`` chooses the
+column's type. In this package a "value" is a number or a time, a "word" is other text, and a "gap" is a missing value.
+"""
 
 from __future__ import annotations
 
@@ -16,84 +21,76 @@ from zarrloader.sources.values import EXACT_INTEGERS
 
 
 class PossibleTypes(IntFlag):
-    """The ways to read a cell."""
+    """The ways in which a cell can be read. A missing cell fits all of them."""
 
+    #: True or false.
     FLAG = auto()
     INT64 = auto()
     UINT64 = auto()
     #: An integer that float64 holds exactly.
     EXACT = auto()
+    #: A plain number with a decimal point or none, as a program writes it.
     NUMBER = auto()
-    #: A number with a decimal point, or a decimal comma, whose thousands may be set apart.
+    #: A number with a decimal point, or with a decimal comma. It may have separators between its thousands.
     POINT = auto()
     COMMA = auto()
-    #: ISO 8601, from coarse to fine, and without a time zone or with one.
+    #: An ISO 8601 time that this unit holds exactly.
     DAY = auto()
     SECOND = auto()
     MICROSECOND = auto()
     NANOSECOND = auto()
+    #: An ISO 8601 time without a time zone, or with one.
     NAIVE = auto()
     ZONED = auto()
-    #: A date such as 3/4/2021.
+    #: A date such as 3/4/2021, read with the day first or with the month first.
     DAY_FIRST = auto()
     MONTH_FIRST = auto()
-    #: The same with any length of year.
+    #: A date of that form in any order, whose year may also have only two digits.
     LOCAL_DATE = auto()
 
 
 class CellTraits(IntFlag):
-    """What some cell of a column is or has."""
+    """What has been seen in at least one cell of a column."""
 
+    #: A missing cell, and a cell that is not missing.
     GAP = auto()
     VALUE = auto()
-    #: A number that is no plain integer.
+    #: A number that is not a plain integer.
     FRACTION = auto()
+    #: A point, or a comma, in a cell that begins like a number.
     POINT = auto()
     COMMA = auto()
+    #: A date with a time of day.
     CLOCK = auto()
-    #: The word None, which is an answer where no cell is a number.
+    #: The word None. It is missing among numbers, but a real answer in a column of text.
     NONE = auto()
     #: A number with a leading zero, as identifiers have.
     PADDED = auto()
-    #: A word other than those that often stand for a missing value.
+    #: A word that is not one of the ``PLACEHOLDERS``.
     WORD = auto()
-    #: Text that looks like other text, and is not equal to it.
+    #: Text that looks equal to other text but is not, such as text with a space at its end.
     UNTIDY = auto()
 
 
 _ANYTHING = (1 << len(PossibleTypes)) - 1
 ISO_TIMES = PossibleTypes.DAY | PossibleTypes.SECOND | PossibleTypes.MICROSECOND | PossibleTypes.NANOSECOND
-#: Missing in any column, and in one that is otherwise not text.
+#: These cells are missing in every column.
 MISSING = ["", "NA"]
+#: These cells are missing in a column whose other cells are numbers, times or flags.
 NO_VALUE = [*MISSING, "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "NaT", "\\N"]
 NO_VALUE += ["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!"]
-#: These often stand for a missing value too, in any case, but only the user can say so.
-PLACEHOLDERS = [
-    "?",
-    "??",
-    "-",
-    "--",
-    "---",
-    "\u2013",
-    "\u2014",
-    ".",
-    "..",
-    "...",
-    "*",
-    "**",
-    "***",
-    "****",
-    "*****",
-    ":",
-]
+#: These often stand for a missing value too, in any letter case, but only the user can say so.
+PLACEHOLDERS = ["?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "...", ":"]
+PLACEHOLDERS += ["*" * count for count in range(1, 6)]
 PLACEHOLDERS += ["na", "n/a", "n.a.", "n.a", "nd", "n.d.", "nan", "null", "none", "nil", "missing", "unknown", "k.a."]
-#: In the languages in which spreadsheets most often save them.
+#: True and false, in the languages in which spreadsheets most often save them.
 TRUE, _FALSE = r"^(?i:true|wahr|vrai|verdadero)$", r"^(?i:false|falsch|faux|falso)$"
 
-#: A leading zero marks an identifier, and so does a plus before as many digits as a telephone number has.
+#: Neither pattern matches a leading zero, which marks an identifier. So does a plus before as many digits as a
+#: telephone number has.
 _INTEGER = r"^(0|[1-9][0-9]*|-[0-9]+|\+[0-9]{1,7})$"
 _NUMBER = r"(?i)^([+-]?(0|[1-9][0-9]*|)(\.[0-9]*|)(e[+-]?[0-9]+)?|[+-][0-9]+\.[0-9]*|[+-]?(inf|infinity|nan))$"
-#: The same with any leading zeros or plus.
+#: A number that may also have leading zeros or a plus.
 ANY_NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 _HAS_DIGIT_OR_WORD = r"(?i)^[+-]?(\.?[0-9]|inf|nan)"
 _GAPS_IN_THOUSANDS = r" '\x{a0}\x{202f}\x{2019}"
@@ -102,6 +99,7 @@ _COMMA = (
     rf"(?i)^[+-]?([1-9][0-9]{{0,2}}([.{_GAPS_IN_THOUSANDS}][0-9]{{3}}){{1,4}}(,[0-9]+)?"
     r"|(0|[1-9][0-9]*),[0-9]+(e[+-]?[0-9]+)?)$"
 )
+#: For each decimal mark, the characters that may separate the thousands.
 THOUSANDS = {PossibleTypes.POINT: f"[,{_GAPS_IN_THOUSANDS}]", PossibleTypes.COMMA: f"[.{_GAPS_IN_THOUSANDS}]"}
 _DAY = r"^[0-9]{4}[-/][01][0-9][-/][0-3][0-9]"
 _CLOCK, _ZONE = r"[T ][0-2][0-9]:[0-5][0-9]", r"(Z| UTC|[+-][0-2][0-9](:?[0-5][0-9])?)"
@@ -117,16 +115,16 @@ _NAMED_DATE = (
     r"(?:,? ([0-2]?[0-9])(:[0-5][0-9](?::[0-5][0-9])?)(?: ?([AP]M))?)?$"
 )
 _UP_TO_12 = r"(0?[1-9]|1[0-2])"
-_ANY_NUMBER = PossibleTypes.NUMBER | PossibleTypes.POINT | PossibleTypes.COMMA
-_FINER = PossibleTypes.MICROSECOND | PossibleTypes.NANOSECOND
+_NUMBER_TYPES = PossibleTypes.NUMBER | PossibleTypes.POINT | PossibleTypes.COMMA
+_FINER_THAN_SECONDS = PossibleTypes.MICROSECOND | PossibleTypes.NANOSECOND
 
-#: For cells that are no plain numbers. Each pattern adds its ways of reading.
+#: Patterns for the cells that are not plain numbers. A cell that matches one gets its possible types and its traits.
 _OTHER_PATTERNS = (
     (f"{TRUE}|{_FALSE}", PossibleTypes.FLAG, CellTraits(0)),
     (_POINT, PossibleTypes.POINT, CellTraits.FRACTION),
     (rf"{_DAY}$", ISO_TIMES | PossibleTypes.NAIVE, CellTraits(0)),
-    (rf"{_DAY}{_CLOCK}(:[0-5][0-9])?{_ZONE}?$", PossibleTypes.SECOND | _FINER, CellTraits.CLOCK),
-    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{1,6}}{_ZONE}?$", _FINER, CellTraits.CLOCK),
+    (rf"{_DAY}{_CLOCK}(:[0-5][0-9])?{_ZONE}?$", PossibleTypes.SECOND | _FINER_THAN_SECONDS, CellTraits.CLOCK),
+    (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{1,6}}{_ZONE}?$", _FINER_THAN_SECONDS, CellTraits.CLOCK),
     (rf"{_DAY}{_CLOCK}:[0-5][0-9]\.[0-9]{{7,9}}{_ZONE}?$", PossibleTypes.NANOSECOND, CellTraits.CLOCK),
     (rf"{_DAY}{_CLOCK}[:.0-9]*$", PossibleTypes.NAIVE, CellTraits(0)),
     (rf"{_DAY}{_CLOCK}[:.0-9]*{_ZONE}$", PossibleTypes.ZONED, CellTraits(0)),
@@ -139,20 +137,20 @@ _OTHER_PATTERNS = (
     ),  # nobody writes 12.31.2021
     (r"^[-/.0-9]{6,10},? [0-9]", PossibleTypes(0), CellTraits.CLOCK),
 )
-#: No longer cell is anything but text, and none with fewer digits is too large for a float.
+#: A longer cell is always text. An integer with at most so many digits always fits a float64 exactly.
 _LONGEST_VALUE, _SURELY_EXACT_DIGITS = 400, 15
 _DIGITS = 20
-#: With a typographic minus, a minus at the end, an accountant's brackets, or full-width digits.
+#: A number with a typographic minus, a minus at its end, an accountant's brackets, or full-width digits.
 _ODDLY_SPELT = re.compile(
     r"[\u2212\u2013][0-9.,]*[0-9]([eE][-+\u2212]?[0-9]+)?|[0-9][0-9.,]*-|\([0-9][0-9.,]*\)"
     r"|[-\u2212\uff0d]?[\uff10-\uff19][\uff10-\uff19.,\uff0e\uff0c]*"
 )
 _FEW_WORDS, _FEW_WORDS_SHARE, MOST_EXAMPLES = 3, 0.05, 6
-_VALUES = _ANY_NUMBER | ISO_TIMES | PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
+_VALUE_TYPES = _NUMBER_TYPES | ISO_TIMES | PossibleTypes.DAY_FIRST | PossibleTypes.MONTH_FIRST
 
 
 class WordExample(NamedTuple):
-    """A cell that is no number or time, in a column that has some."""
+    """A cell that is neither a number nor a time, kept for messages."""
 
     text: str
     #: Such as "data.csv, line 7".
@@ -160,17 +158,20 @@ class WordExample(NamedTuple):
 
 
 class CellSurvey(NamedTuple):
-    """What some cells of a column have in common."""
+    """What has been learnt about a column from some of its cells."""
 
+    #: The ``PossibleTypes`` that fit every cell.
     fits: int = _ANYTHING
+    #: The ``CellTraits`` that any cell has.
     seen: int = 0
-    #: How many are numbers or times, and how many are other text.
+    #: How many cells are numbers or times, and how many are other text.
     values: int = 0
     words: int = 0
     #: The first few different words.
     examples: tuple[WordExample, ...] = ()
 
     def joined(self, other: CellSurvey) -> CellSurvey:
+        """Combine this with the survey of further cells of the same column."""
         new = (word for word in other.examples if all(word.text != known.text for known in self.examples))
         examples = (*self.examples, *new)[:MOST_EXAMPLES] if other.examples else self.examples
         counts = self.values + other.values, self.words + other.words
@@ -178,12 +179,12 @@ class CellSurvey(NamedTuple):
 
     @property
     def has_oddly_spelt_numbers(self) -> bool:
-        """Whether its words are all numbers to a person, and so neither classes nor missing values."""
+        """Whether a person would read the column's words as numbers, so that they are neither classes nor missing."""
         return bool(self.examples) and all(_ODDLY_SPELT.fullmatch(word.text) for word in self.examples)
 
     @property
     def has_stray_words(self) -> bool:
-        """Whether the column is one of numbers or times, but for some cells."""
+        """Whether the column holds numbers or times, apart from some cells that look like mistakes or missing values."""
         if not (self.values and self.words) or self.seen & CellTraits.PADDED:
             return False
         if not self.seen & CellTraits.WORD or self.has_oddly_spelt_numbers:
@@ -194,7 +195,7 @@ class CellSurvey(NamedTuple):
 
     @property
     def is_surely_text(self) -> bool:
-        """Whether further cells need no look."""
+        """Whether the column is text whatever its further cells hold, so that they need not be surveyed."""
         is_wordy = self.seen & CellTraits.WORD and self.words > max(_FEW_WORDS, self.values)
         return not self.fits and bool(is_wordy or self.seen & CellTraits.PADDED)
 
@@ -208,7 +209,7 @@ def as_mask(flags: Any) -> Array:
 
 
 def null_where_missing(strings: Any, missing: Collection[str]) -> Any:
-    """With nulls for the cells that ``--missing`` names. A number is matched however it is spelt, as -200,0 is."""
+    """Replace the cells that ``--missing`` names by nulls. Numbers match by value, so -200 also matches -200,0."""
     if not missing:
         return strings
     cells = trimmed(strings)
@@ -223,13 +224,13 @@ def numbers_among(texts: Collection[str]) -> list[float]:
 
 
 def as_floats(cells: Any) -> Array:
-    """NaN for whatever is no number."""
+    """Parse strings as floats. Any string that is not a number becomes NaN."""
     numbers = pc.if_else(pc.match_substring_regex(cells, ANY_NUMBER), cells, None)
     return pc.ascii_ltrim(numbers, "+").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def with_numbered_months(cells: Any) -> Any:
-    """With ISO 8601 in place of the dates that name their month."""
+    """Rewrite the dates that name their month, such as 25 Mar 2021, in ISO 8601."""
     if not pc.any(pc.match_substring_regex(cells, "[a-zA-Z]{3}[-/ .,0-9]*[0-9]{4}")).as_py():
         return cells
     is_named = pc.match_substring_regex(cells, _NAMED_DATE).fill_null(False)
@@ -252,7 +253,7 @@ def _as_iso(date: str) -> str:
 
 
 class ClassifiedCells(NamedTuple):
-    """The ``PossibleTypes`` and ``CellTraits`` of each cell, as columns x rows."""
+    """The ``PossibleTypes`` and the ``CellTraits`` of each cell, as two arrays of columns by rows."""
 
     fits: Array
     seen: Array
@@ -263,12 +264,12 @@ class ClassifiedCells(NamedTuple):
 
     @property
     def is_value(self) -> Array:
-        """Whether a cell is a number or a time."""
-        return self.is_filled & (self.fits & _VALUES != 0)
+        """Whether each cell is a number or a time."""
+        return self.is_filled & (self.fits & _VALUE_TYPES != 0)
 
     @property
     def is_word(self) -> Array:
-        return self.is_filled & (self.fits & _VALUES == 0) & (self.seen & CellTraits.PADDED == 0)
+        return self.is_filled & (self.fits & _VALUE_TYPES == 0) & (self.seen & CellTraits.PADDED == 0)
 
     def columns(self) -> list[CellSurvey]:
         fits, seen = np.bitwise_and.reduce(self.fits, 1), np.bitwise_or.reduce(self.seen, 1)
@@ -278,17 +279,19 @@ class ClassifiedCells(NamedTuple):
 
 
 def classify(columns: Sequence[Any]) -> ClassifiedCells:
-    """Of arrays of strings of one length. A wide table would take too many calls if each came by itself."""
+    """Classify Arrow arrays of strings that have one length. They are joined first, as a wide table has very many."""
     return ClassifiedCells(
         *(each.reshape(len(columns), len(columns[0])) for each in _classify(trimmed(pa.concat_arrays(columns))))
     )
 
 
 def survey(columns: Sequence[Any]) -> list[CellSurvey]:
+    """Survey each of some Arrow arrays of strings that have one length."""
     return classify(columns).columns() if columns and len(columns[0]) else [CellSurvey()] * len(columns)
 
 
 def _classify(cells: Any) -> tuple[Array, Array]:
+    """Return the possible types and the traits of each string. Each step looks only at the cells that are left."""
     is_gap = as_mask(pc.is_in(cells, pa.array(NO_VALUE))) | as_mask(cells.is_null())
     fits = np.where(is_gap, _ANYTHING, 0).astype(np.uint32)
     seen = np.where(is_gap, CellTraits.GAP, CellTraits.VALUE).astype(np.uint16)
@@ -302,7 +305,7 @@ def _classify(cells: Any) -> tuple[Array, Array]:
     rest = np.flatnonzero(~is_gap & (lengths <= _LONGEST_VALUE))
     is_integer = matching(_INTEGER, rest)
     integers, rest = rest[is_integer], rest[~is_integer]
-    fits[integers] = _ANY_NUMBER | _integer_types(cells.take(integers), lengths[integers])
+    fits[integers] = _NUMBER_TYPES | _integer_types(cells.take(integers), lengths[integers])
 
     is_number = matching(_NUMBER, rest)
     is_number[is_number] = matching(_HAS_DIGIT_OR_WORD, rest[is_number])
@@ -332,6 +335,7 @@ def _classify(cells: Any) -> tuple[Array, Array]:
 
 
 def _integer_types(cells: Any, lengths: Array) -> Array:
+    """Find which of int64, uint64 and float64 hold each integer exactly. Long integers are compared as padded text."""
     is_negative = as_mask(pc.starts_with(cells, "-"))
     types = np.where(
         is_negative,

@@ -1,4 +1,4 @@
-"""The numbers that stand for a column's categories in a matrix."""
+"""Assigns numbers to a column's categories, for a text column that ``--field`` lists in a matrix."""
 
 from __future__ import annotations
 
@@ -16,15 +16,18 @@ MOST_CATEGORIES = 30_000
 
 
 class ColumnCodes(NamedTuple):
+    """The codes of one column."""
+
     #: The code of each text that the tables have.
     of_text: dict[str, int]
     has_gaps: bool
-    #: What the store remembers, in the order of the codes. It has no text, which erasing a row would have to find.
+    #: A digest of each category, in the order of the codes. The store records these for appends. It does not record the
+    #: texts, because erasing a row would then have to remove them.
     digests: list[str]
 
     @property
     def dtype(self) -> DType:
-        """The narrowest, so that it does not widen the matrix."""
+        """The narrowest type that holds the codes, so that they do not widen the matrix."""
         return np.dtype(np.float32 if self.has_gaps else np.int16)
 
     def encode(self, texts: Array) -> Array:
@@ -32,7 +35,11 @@ class ColumnCodes(NamedTuple):
 
 
 def assign_codes(column: str, blocks: Iterable[Array], declared: Sequence[str], earlier: Sequence[str]) -> ColumnCodes:
-    """As a field of categories has them: earlier ones stay, and new ones follow as declared, or in natural order."""
+    """Number the texts in ``blocks`` as a categorical field would.
+
+    The categories whose digests are in ``earlier`` keep their codes. The ``declared`` ones follow, and then the others
+    in natural order.
+    """
     texts: set[str | None] = set()
     for block in blocks:
         texts.update(block.tolist())

@@ -1,4 +1,7 @@
-"""The type of each column, settled over all the tables that continue one another."""
+"""Chooses the type of each column, from the surveys of all the tables that are read together.
+
+It also makes the errors and notices about cells that could be meant in another way, such as 1,234 or 3/4/2021.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +20,15 @@ from zarrloader.tables.cells import MOST_EXAMPLES, CellSurvey, CellTraits, Possi
 from zarrloader.tables.table import RecordedChoices, RequestedTypes, SuggestedOptions, TableFile, UnclearTable
 from zarrloader.text import listing, plural
 
+#: The key under which the store records the decimal mark.
 _DECIMAL_MARK = "decimal mark"
 _MOST_ODD_CELLS = 5
-#: A number in a currency, a share, or a measurement with a remark such as <0.5.
+#: A number with a currency, a per cent sign or a unit, or a measurement such as <0.5.
 _NUMBER_WITH_SIGN = re.compile(r"[-+(<>$£¥€ ]*[0-9][0-9., ]*(e[+-]?[0-9]+)?[ %$£¥€);]*( [a-zµ°/]{1,4})?", re.IGNORECASE)
 
 
 class TextColumns(NamedTuple):
-    """What is needed of a table whose cells are in memory."""
+    """Takes the place of a ``TableFile`` for a table whose cells are in memory."""
 
     columns: Mapping[str, CellSurvey]
     delimiter: str
@@ -33,7 +37,11 @@ class TextColumns(NamedTuple):
 
 
 class ColumnTypes:
-    """``named`` has the tables by the names of their files."""
+    """The types of the columns of some tables.
+
+    ``named`` has the tables by the names of their files, and ``earlier`` has what the store recorded of earlier tables.
+    The type of a text column is a ``CellFormat``, and that of any other column is its joined ``ArrowSurvey``.
+    """
 
     def __init__(
         self, named: Mapping[str, TableFile | TextColumns], requested: RequestedTypes, earlier: RecordedChoices
@@ -41,33 +49,37 @@ class ColumnTypes:
         self._tables, self._requested, self._earlier = named, requested, earlier
         tables = [table for table in named.values() if table.rows] or list(named.values())[:1]
         counts = Counter(name for table in tables for name in table.columns)
-        #: In the order in which they first occur.
+        #: The names of all the columns, in the order in which they first occur.
         self.names = list(counts)
         self.indexes = {name for table in tables for name in table.indexes}
-        self._partial = [name for name, count in counts.items() if count < len(tables)]
-        self._cells: dict[str, CellSurvey] = {}
-        self._typed: dict[str, ArrowSurvey] = {}
+        self._only_in_some = [name for name, count in counts.items() if count < len(tables)]
+        self._cell_surveys: dict[str, CellSurvey] = {}
+        self._arrow_surveys: dict[str, ArrowSurvey] = {}
         self._join(tables)
         self._delimiters = {table.delimiter for table in tables}
         #: The decimal mark that the cells show, or else that of the store's earlier tables.
-        self._mark = cell_formats.decimal_mark(self._cells.values()) or PossibleTypes.__members__.get(
+        self._mark = cell_formats.decimal_mark(self._cell_surveys.values()) or PossibleTypes.__members__.get(
             earlier.get(_DECIMAL_MARK, "")
         )
-        self._common = {name: self._spelling(name) if name in self._cells else self._of_all(name) for name in counts}
+        self._chosen = {
+            name: self._choose_format(name) if name in self._cell_surveys else self._arrow_type(name) for name in counts
+        }
 
     def _join(self, tables: Sequence[TableFile | TextColumns]) -> None:
+        """Combine the surveys of each column. A column that some tables lack has missing values in their rows."""
         for table in tables:
-            joined: dict[str, Any] = self._typed if table.delimiter is None else self._cells
+            joined: dict[str, Any] = self._arrow_surveys if table.delimiter is None else self._cell_surveys
             for name, found in table.columns.items():
                 joined[name] = joined[name].joined(found) if name in joined else found
-        for name in self._partial:
-            if name in self._cells:
-                self._cells[name] = self._cells[name].joined(CellSurvey(seen=CellTraits.GAP))
-            if name in self._typed:
-                self._typed[name] = self._typed[name].joined(ArrowSurvey(has_gaps=True))
+        for name in self._only_in_some:
+            if name in self._cell_surveys:
+                self._cell_surveys[name] = self._cell_surveys[name].joined(CellSurvey(seen=CellTraits.GAP))
+            if name in self._arrow_surveys:
+                self._arrow_surveys[name] = self._arrow_surveys[name].joined(ArrowSurvey(has_gaps=True))
 
-    def _spelling(self, name: str) -> CellFormat:
-        cells, stored = self._cells[name], self._requested.stored.get(name)
+    def _choose_format(self, name: str) -> CellFormat:
+        """Choose how a text column is read, from its cells, ``--dtype`` and the type that the store has for it."""
+        cells, stored = self._cell_surveys[name], self._requested.stored.get(name)
         if name in self._requested.texts:
             return AS_TEXT
         if not cells.seen & CellTraits.VALUE and stored is not None and stored.kind == "M":
@@ -75,7 +87,7 @@ class ColumnTypes:
         if cell_formats.has_doubtful_dates(cells) and (first := self._earlier.get(_dates_of(name))):
             cells = cells._replace(fits=cells.fits & (PossibleTypes.LOCAL_DATE | PossibleTypes[first]))
         mark = self._mark_for(cells)
-        # Only a table with decimal commas writes 192.168.100.200 for a number.
+        # 192.168.100.200 is a number only in a table that has decimal commas.
         is_dotted = cell_formats.has_only_dotted_groups(cells) and mark is not PossibleTypes.COMMA
         chosen = AS_TEXT if is_dotted else cell_formats.format_of(cells, mark)
         if chosen is AS_TEXT and name in self._requested.numbers:
@@ -85,16 +97,16 @@ class ColumnTypes:
             return AS_NUMBERS if stored.kind == "f" or cells.seen & (CellTraits.GAP | CellTraits.POINT) else AS_INTEGERS
         return chosen
 
-    def spelling(self, name: str) -> CellFormat:
-        """Of a column of delimited text."""
-        how = self._common[name]
+    def cell_format(self, name: str) -> CellFormat:
+        """The format of a column of delimited text."""
+        how = self._chosen[name]
         assert isinstance(how, CellFormat)
         return how
 
     def require_no_stray_words(self, taken: Collection[str]) -> None:
-        """A few cells must not turn a column of numbers into classes."""
-        texts = (name for name in self._cells if name in taken and self._common[name] is AS_TEXT)
-        stray = {name: self._cells[name] for name in texts if name not in self._requested.texts}
+        """Stop if a few odd cells would turn a column of numbers into classes, and say which options would settle it."""
+        texts = (name for name in self._cell_surveys if name in taken and self._chosen[name] is AS_TEXT)
+        stray = {name: self._cell_surveys[name] for name in texts if name not in self._requested.texts}
         stray = {name: cells for name, cells in stray.items() if cells.has_stray_words and cells.examples}
         if not stray:
             return
@@ -110,11 +122,11 @@ class ColumnTypes:
             cause += f" To get numbers in {listing(odd, 4)}, save them with plain digits and signs, as in -1.5."
         rest = {name: cells for name, cells in stray.items() if name not in odd}
         wordy = tuple(name for name, cells in rest.items() if cells.seen & CellTraits.WORD)
-        ways = _ways_past_words(rest, wordy) if rest else [SuggestedOptions("To keep such a column as text")]
+        ways = _suggestions_for_words(rest, wordy) if rest else [SuggestedOptions("To keep such a column as text")]
         raise UnclearTable(cause, [way._replace(texts=(*way.texts, *odd)) for way in ways])
 
     def _mark_for(self, cells: CellSurvey) -> PossibleTypes:
-        """The decimal mark of a column that could have either."""
+        """Choose the decimal mark for a column whose cells fit both marks."""
         if cells.fits & PossibleTypes.NUMBER:
             # Between commas, a quoted "1,2" is too weak a sign to turn 1.234 into a thousand.
             return (
@@ -124,8 +136,9 @@ class ColumnTypes:
             )
         return self._mark or (PossibleTypes.COMMA if ";" in self._delimiters else PossibleTypes.POINT)
 
-    def _of_all(self, name: str) -> ArrowSurvey:
-        found, stored = self._typed[name], self._requested.stored.get(name)
+    def _arrow_type(self, name: str) -> ArrowSurvey:
+        """The joined survey of a column of Arrow values, adjusted to the options and to the store's type."""
+        found, stored = self._arrow_surveys[name], self._requested.stored.get(name)
         if found.element is None and stored is not None and stored.kind in "OmM":
             return replace(found, element=stored)
         if name in self._requested.ragged and found.element == TEXT and not found.lengths:
@@ -135,38 +148,44 @@ class ColumnTypes:
         return found
 
     def of(self, table: TableFile, name: str) -> CellFormat | ArrowSurvey:
+        """How one table's column is to be read."""
         own = table.columns.get(name)
-        if not isinstance(own, ArrowSurvey) or name not in self._typed:
-            return self._common[name]
-        everywhere = self._of_all(name)
-        # Each keeps its own kind of values, and the planner says whether those agree.
+        if not isinstance(own, ArrowSurvey) or name not in self._arrow_surveys:
+            return self._chosen[name]
+        everywhere = self._arrow_type(name)
+        # Each table keeps the type of its own values. The planner checks later that the types can be joined.
         element = everywhere.element if own.element is None else own.element
         return replace(everywhere, element=element, categories=own.categories)
 
     def refusal(self, name: str) -> str | None:
-        found = self._typed.get(name, ArrowSurvey())
+        """Say why a column cannot be a field, or return None if it can."""
+        found = self._arrow_surveys.get(name, ArrowSurvey())
         is_blank = found.is_ragged and not found.values and name not in self._requested.ragged
         return found.refusal or ("its lists are all empty" if is_blank else None)
 
     def scalar_dtype(self, name: str) -> DType | None:
-        """None for a column of arrays, or one that is refused."""
-        return None if self._common[name].shape or self.refusal(name) else self._common[name].dtype
+        """The type of a column with one value in each row.
+
+        It is None for a column of arrays, or one that is refused.
+        """
+        return None if self._chosen[name].shape or self.refusal(name) else self._chosen[name].dtype
 
     @cached_property
     def numeric(self) -> list[str]:
-        """The columns with one number or flag in a row."""
+        """The columns that have one number or flag in each row."""
         return [name for name in self.names if (dtype := self.scalar_dtype(name)) is not None and dtype.kind in "biuf"]
 
     def example_of_text(self, name: str) -> str:
-        """To follow the name of a column that is nearly numbers."""
-        examples = self._cells[name].examples if name in self._cells else ()
+        """A remark such as " (such as 'n/a')", to follow the name of a column that is not numbers in a message."""
+        examples = self._cell_surveys[name].examples if name in self._cell_surveys else ()
         return f" (such as {examples[0].text[:40]!r})" if examples else ""
 
     @property
     def formats(self) -> RecordedChoices:
+        """The decimal mark and the order of dates that were found. The store records them, so appends read alike."""
         found = {}
-        for name, cells in self._cells.items():
-            how = self.spelling(name)
+        for name, cells in self._cell_surveys.items():
+            how = self.cell_format(name)
             if how.fits & PossibleTypes.LOCAL_DATE and cells.seen & CellTraits.VALUE:
                 found[_dates_of(name)] = "DAY_FIRST" if how.fits & PossibleTypes.DAY_FIRST else "MONTH_FIRST"
             if cells.seen & (CellTraits.POINT | CellTraits.COMMA) and how.fits in (
@@ -178,11 +197,13 @@ class ColumnTypes:
         return found
 
     def notices(self, taken: Collection[str]) -> Iterator[str]:
-        """About the columns whose cells could be meant otherwise than they are read."""
+        """Yield notices about the taken columns whose cells could be meant in another way than they are read."""
         cells = {
-            name: each for name, each in self._cells.items() if name in taken and name not in self._requested.texts
+            name: each
+            for name, each in self._cell_surveys.items()
+            if name in taken and name not in self._requested.texts
         }
-        texts = {name: each for name, each in cells.items() if self._common[name] is AS_TEXT}
+        texts = {name: each for name, each in cells.items() if self._chosen[name] is AS_TEXT}
         if dates := [name for name, each in texts.items() if cell_formats.has_doubtful_dates(each)]:
             yield (
                 f"The dates in {listing(dates, 4)} are ambiguous: either the day or the month could come first, or the "
@@ -202,14 +223,15 @@ class ColumnTypes:
         if forced := [
             name + self.example_of_text(name)
             for name, each in cells.items()
-            if self._common[name] is AS_NUMBERS and each.words
+            if self._chosen[name] is AS_NUMBERS and each.words
         ]:
             yield f"As --dtype asks, cells that are no numbers become missing in {listing(forced, 4)}."
-        if lacking := [name for name in self._partial if name in taken]:
+        if lacking := [name for name in self._only_in_some if name in taken]:
             example = next(name for name, table in self._tables.items() if lacking[0] not in table.columns)
             yield f"Some tables, such as {example}, lack {listing(lacking, 4)}. Their rows get missing values."
 
     def _about_marks(self, cells: dict[str, CellSurvey]) -> Iterator[str]:
+        """Yield notices about the columns in which the decimal mark had to be guessed."""
         doubtful: dict[str, list[str]] = {}
         for name, each in cells.items():
             if not cell_formats.fits_either_mark(each):
@@ -235,8 +257,11 @@ class ColumnTypes:
             )
 
 
-def _ways_past_words(stray: Mapping[str, CellSurvey], wordy: tuple[str, ...]) -> Iterator[SuggestedOptions]:
-    """``wordy`` are the columns with other words than those that often stand for a missing value."""
+def _suggestions_for_words(stray: Mapping[str, CellSurvey], wordy: tuple[str, ...]) -> Iterator[SuggestedOptions]:
+    """Yield the options that would settle stray words, with the likeliest first.
+
+    ``wordy`` names the columns that have other words than those which often stand for a missing value.
+    """
 
     def words_in(names: Collection[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(word.text for name in names for word in stray[name].examples))

@@ -1,4 +1,4 @@
-"""A table's columns as arrays. Those of one file are read together, a block at a time."""
+"""The kinds of ``Data`` for a table's columns. All the columns of one file are read together, so it is parsed once."""
 
 from __future__ import annotations
 
@@ -17,30 +17,32 @@ from zarrloader.tables.arrow_columns import arrow_errors_as_value_errors
 from zarrloader.tables.codes import ColumnCodes
 from zarrloader.tables.table import TableFile, TableRows
 
-#: Copies values into a wider type, or refuses one that would change. It is told their column.
+#: Converts values to a wider type, and raises an error if one would change. Its last argument names the column for that
+#: error.
 Widen = Callable[[Array, DType, str], Array]
 
 
 class WantedColumns:
-    """The columns of a table that are read, each with how it is."""
+    """The columns of a table that are read, each with its ``CellFormat`` or ``ArrowSurvey``."""
 
-    def __init__(self, table: TableFile, wanted: Mapping[str, Any]) -> None:
-        self.table, self.wanted = table, wanted
+    def __init__(self, table: TableFile, formats: Mapping[str, Any]) -> None:
+        self.table, self.formats = table, formats
 
 
 class _RowsCache:
-    """Fields take turns at the same range of rows, so it keeps the blocks of that range."""
+    """Parses a table's rows for all its fields. They ask for the same range in turn, so the latest range is kept."""
 
-    def __init__(self, file: OpenSource, selection: WantedColumns) -> None:
-        self._file, self._selection = file, selection
+    def __init__(self, file: OpenSource, wanted: WantedColumns) -> None:
+        self._file, self._wanted = file, wanted
         self._blocks: Generator[TableRows, None, None] | None = None
         self._held: deque[TableRows] = deque()
         self._stop = 0
 
     def block_at(self, start: int, stop: int) -> TableRows:
+        """The parsed rows that include the row ``start``. A new ``stop`` shows that the fields have moved on."""
         held = self._held
         if self._blocks is None or start < held[0].start:
-            self._blocks = self._selection.table.blocks(self._file, start, self._selection.wanted)
+            self._blocks = self._wanted.table.blocks(self._file, start, self._wanted.formats)
             held.clear()
         is_new_range, self._stop = stop != self._stop, stop
         while is_new_range and held and held[0].stop <= start:
@@ -56,23 +58,25 @@ class _RowsCache:
 
 
 class _TableData(Data):
-    def __init__(self, selection: WantedColumns, sample_shape: tuple[int, ...], dtype: DType) -> None:
-        self.selection = selection
-        self.shape, self.dtype = (selection.table.rows, *sample_shape), dtype
+    """The base of the arrays that take their rows from a ``_RowsCache``."""
+
+    def __init__(self, wanted: WantedColumns, sample_shape: tuple[int, ...], dtype: DType) -> None:
+        self.wanted = wanted
+        self.shape, self.dtype = (wanted.table.rows, *sample_shape), dtype
 
     def access(self, axis: int, remote: bool) -> Access:
         return Access.STREAM
 
     def nearest_start(self, row: int) -> int:
-        return self.selection.table.nearest_start(row)
+        return self.wanted.table.nearest_start(row)
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         if axis:
             raise file.unread("a table's samples are its rows. Leave --sample-axis out, or transpose the table")
-        cursor = file.shared((self.selection,), lambda: _RowsCache(file, self.selection))
+        cache = file.shared((self.wanted,), lambda: _RowsCache(file, self.wanted))
 
         def read(start: int, stop: int) -> Array:
-            block = cursor.block_at(start, stop)
+            block = cache.block_at(start, stop)
             return self._values(block, start - block.start, min(stop, block.stop) - block.start, file.source.url)
 
         return read
@@ -82,9 +86,11 @@ class _TableData(Data):
 
 
 class ColumnData(_TableData):
-    def __init__(self, selection: WantedColumns, name: str, how: Any) -> None:
+    """One column. ``how`` is its ``CellFormat`` or ``ArrowSurvey``."""
+
+    def __init__(self, wanted: WantedColumns, name: str, how: Any) -> None:
         self.elements = how.elements if None in how.shape else None
-        super().__init__(selection, () if self.elements else how.shape, how.dtype)
+        super().__init__(wanted, () if self.elements else how.shape, how.dtype)
         self._name = name
 
     def _values(self, block: TableRows, low: int, high: int, url: str) -> Array:
@@ -92,17 +98,17 @@ class ColumnData(_TableData):
 
 
 class MatrixData(_TableData):
-    """Columns side by side, with ``codes`` for those of text. One that the table lacks is NaN."""
+    """Several columns side by side. Text columns become their ``codes``, and a column that this table lacks is NaN."""
 
     def __init__(
         self,
-        selection: WantedColumns,
+        wanted: WantedColumns,
         names: Sequence[str],
         dtype: DType,
         widen: Widen,
         codes: Mapping[str, ColumnCodes],
     ) -> None:
-        super().__init__(selection, (len(names),), dtype)
+        super().__init__(wanted, (len(names),), dtype)
         self._names, self._widen, self._codes = names, widen, codes
 
     def _values(self, block: TableRows, low: int, high: int, url: str) -> Array:
@@ -122,7 +128,9 @@ class MatrixData(_TableData):
 
 
 class Constant(Data):
-    """The same in every row: a folder's value, or a missing one for a column that only other tables have."""
+    """The same value in every row: that of a ``key=value`` folder, or a missing value for a column that the table
+    lacks.
+    """
 
     def __init__(self, rows: int, first_row: Array) -> None:
         self.shape, self.dtype = (rows, *first_row.shape[1:]), first_row.dtype
@@ -136,7 +144,7 @@ class Constant(Data):
 
 
 class EmptyRows(Data):
-    """For a ragged column that only other tables have."""
+    """An empty array in every row, for a ragged column that only other tables have."""
 
     def __init__(self, rows: int, dtype: DType, elements: RaggedElements) -> None:
         self.shape, self.dtype, self.elements = (rows,), dtype, elements._replace(mean_values=0)

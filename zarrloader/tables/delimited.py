@@ -1,4 +1,8 @@
-"""CSV and TSV. The header finds every line, so that pages can then be parsed side by side."""
+"""Reads CSV, TSV and other delimited text.
+
+``Delimited`` finds the dialect, the header and the footer. It then goes through the file once, to cut it into pages,
+count their rows and survey their cells. After that, any page can be parsed by itself, so workers can share a file.
+"""
 
 from __future__ import annotations
 
@@ -30,19 +34,19 @@ from zarrloader.tables.row_lines import RowLines
 from zarrloader.tables.table import MOST_COLUMNS, NeedsFullSurvey, TableFile, TableOptions, TableRows
 from zarrloader.text import listing, plural
 
-#: A hasty header takes the types from about this much.
+#: A quick survey takes the columns' types from about this much text.
 _QUICK_SURVEY_BYTES = 128 << 10
-#: The header is looked for in at least and at most so many lines, besides those that ``--header`` counts.
+#: The least and the most lines in which the header is looked for, besides those that ``--header`` counts.
 _LEAST_HEAD_LINES, _MOST_HEAD_LINES = 8, 200
 _MOST_TAIL_CELLS = 20_000
-#: The search for leading zeros makes several passes over this much, which stays in the processor's cache.
+#: The search for leading zeros makes several passes over this much at a time, which stays in the processor's cache.
 _SEARCHED_BYTES = 128 << 10
-#: In a narrower table, one column of whole numbers is nothing special.
+#: A table without a header needs this many columns before a column of whole numbers looks like its classes.
 _LEAST_WIDTH_FOR_CLASSES = 8
 
 
 class _PageText(NamedTuple):
-    """A page as it is scanned."""
+    """The text of a page during the survey, with the position at which each of its lines ends."""
 
     offset: int
     text: bytes
@@ -50,10 +54,13 @@ class _PageText(NamedTuple):
     first_line: int
 
     def first(self, lines: int) -> _PageText:
+        """The same page, cut to its first lines."""
         return self._replace(text=self.text[: self.ends[lines - 1] + 1] if lines else b"", ends=self.ends[:lines])
 
 
 class Delimited(TableFile):
+    """A surveyed file of delimited text. ``dialect`` is given for a workbook's sheet, and otherwise is found out."""
+
     def __init__(self, file: OpenSource, options: TableOptions, dialect: Dialect | None = None) -> None:
         self._options, url = options, file.source.url
         reader = PageReader(file, options.encoding)
@@ -87,6 +94,7 @@ class Delimited(TableFile):
         self._name_columns(url, header.names)
 
     def _name_columns(self, url: str, titles: list[str]) -> None:
+        """Drop the empty columns that have no name, and note an unnamed index column and any repeated names."""
         for title, name in zip(titles, self._names):
             if not title and not self.columns[name].seen & CellTraits.VALUE:  # spreadsheets save their empty margins
                 del self.columns[name]
@@ -108,10 +116,10 @@ class Delimited(TableFile):
             self._pages.append(page)
             rows += page.rows
             if self._options.quick_survey and len(self._pages) == 1 and len(part.text) > _QUICK_SURVEY_BYTES:
-                glanced = part.first(min(len(part.ends), int(np.searchsorted(part.ends, _QUICK_SURVEY_BYTES)) + 2))
-                self._survey(file, glanced.text, self._page(glanced, 0, 0))
+                beginning = part.first(min(len(part.ends), int(np.searchsorted(part.ends, _QUICK_SURVEY_BYTES)) + 2))
+                self._survey(file, beginning.text, self._page(beginning, 0, 0))
                 self.is_fully_surveyed = not all(map(_can_only_widen, self.columns.values()))
-                if self.is_fully_surveyed:  # the page is surveyed whole, and its cells must count once
+                if self.is_fully_surveyed:  # start afresh, or the first cells would be counted twice
                     self.columns = {
                         name: each if each.is_surely_text else CellSurvey() for name, each in self.columns.items()
                     }
@@ -123,7 +131,7 @@ class Delimited(TableFile):
         return Page(part.offset, size, first_row, int(is_row.sum()), part.first_line, has_other_lines)
 
     def _filled_pages(self, reader: PageReader, start: int, line: int) -> Iterator[tuple[_PageText, bool]]:
-        """The pages up to the last line that is not empty, and whether each is the last."""
+        """Yield the pages up to the last line that is not empty, each with a flag that says whether it is the last."""
         waiting: list[_PageText] = []
         for offset, text, ends in reader.pages(start, self._lines.ends):
             is_filled = _filled_length(text, self._lines.padding) > 0
@@ -141,6 +149,7 @@ class Delimited(TableFile):
         return part.first(int(np.searchsorted(part.ends, filled)) + 1 if filled else 0)
 
     def _without_footer(self, file: OpenSource, part: _PageText, head: LineSample) -> _PageText:
+        """Cut any footer off the last page. This also looks for class columns, since it has the last rows at hand."""
         if not part.text:
             return part
         numbers, width = self._lines.numbers(part.text, part.ends, part.first_line), len(self._names)
@@ -179,6 +188,7 @@ class Delimited(TableFile):
         return above(first.number)
 
     def _survey(self, file: OpenSource, text: bytes, page: Page) -> None:
+        """Add a page's cells to the surveys of the columns that are not yet known to be text."""
         undecided = [name for name, each in self.columns.items() if not each.is_surely_text] or self._names[:1]
         strings = self._parse(file, text, page, dict.fromkeys(undecided, pa.string())) if page.rows else {}
         numbers = cache(lambda: self._line_numbers(text, page))
@@ -187,7 +197,7 @@ class Delimited(TableFile):
         )
 
     def _line_numbers(self, text: bytes, page: Page) -> Array:
-        """Of a page's rows."""
+        """The line number of each of a page's rows, for messages."""
         ends = self._lines.ends(text, True)
         return self._lines.numbers(text, ends, page.first_line)[self._lines.choose(text, ends)[0]]
 
@@ -201,18 +211,20 @@ class Delimited(TableFile):
                 yield TableRows(page.first_row, page.first_row + page.rows, self._values(file, text, page, wanted))
 
     def _values(self, file: OpenSource, text: bytes, page: Page, wanted: Mapping[str, CellFormat]) -> dict[str, Array]:
+        """Parse a page, and convert its wanted columns."""
         numbers = {name: each for name, each in wanted.items() if each.is_plain_number}
         types, sentinels = dict.fromkeys(wanted, pa.string()), cells.numbers_among(self._options.missing)
-        # Arrow's parser is several times faster than the checks of cells, but would read 007 and 0x7 as 7.
+        # Arrow parses numbers several times faster than we can check cells, but it would read 007 and 0x7 as 7.
         if numbers and not _has_leading_zero(text, ord(self._lines.dialect.delimiter[-1])):
             with suppress(pa.ArrowInvalid):
                 direct = {name: _parsed_type(each) for name, each in numbers.items()}
                 columns = self._parse(file, text, page, types | direct)
                 values = {name: _checked_numbers(columns.pop(name), each, sentinels) for name, each in numbers.items()}
-                return values | self._spelt(columns, wanted)
-        return self._spelt(self._parse(file, text, page, types), wanted)
+                return values | self._converted(columns, wanted)
+        return self._converted(self._parse(file, text, page, types), wanted)
 
-    def _spelt(self, strings: Mapping[str, Any], wanted: Mapping[str, CellFormat]) -> dict[str, Array]:
+    def _converted(self, strings: Mapping[str, Any], wanted: Mapping[str, CellFormat]) -> dict[str, Array]:
+        """Convert columns of strings, after checking that every cell fits its column's format."""
         typed = [name for name in strings if wanted[name].fits]
         if not all(
             map(CellFormat.allows, map(wanted.__getitem__, typed), cells.survey([strings[name] for name in typed]))
@@ -224,10 +236,11 @@ class Delimited(TableFile):
             raise _type_mismatch() from None
 
     def _parse(self, file: OpenSource, text: bytes, page: Page, types: Mapping[str, Any]) -> dict[str, Any]:
-        misfits = []
+        """Have Arrow parse a page into an array for each column in ``types``."""
+        wrong_widths = []
 
         def refuse(row: Any) -> str:
-            misfits.append(row)
+            wrong_widths.append(row)
             return "error"
 
         dialect, missing, rows = self._lines.dialect, self._options.missing, text
@@ -248,9 +261,9 @@ class Delimited(TableFile):
         try:
             table = csv.read_csv(pa.BufferReader(rows), reading, parsing, converting)
         except pa.ArrowInvalid:
-            if not misfits:
+            if not wrong_widths:
                 raise
-            raise file.damaged(self._about_misfit(misfits[0], self._line_numbers(text, page))) from None
+            raise file.damaged(self._describe_wrong_width(wrong_widths[0], self._line_numbers(text, page))) from None
         if table.num_rows != page.rows:
             raise file.damaged(f"its lines end in more than one way after line {page.first_line:,}")
         columns = {name: _one_array(column) for name, column in zip(types, table.columns)}
@@ -260,7 +273,7 @@ class Delimited(TableFile):
             )
         return columns
 
-    def _about_misfit(self, row: Any, numbers: Array) -> str:
+    def _describe_wrong_width(self, row: Any, numbers: Array) -> str:
         cause = f"line {numbers[min(row.number, len(numbers)) - 1]:,} has {plural(row.actual_columns, 'cell')}, and "
         cause += f"the {'header' if self.has_header else 'first row'} has {row.expected_columns:,}: {row.text[:80]!r}"
         if row.actual_columns > row.expected_columns:
@@ -269,14 +282,14 @@ class Delimited(TableFile):
 
 
 def _head(file: OpenSource, reader: PageReader, least_lines: int) -> str:
-    """The first whole lines."""
+    """The text of the file's first whole lines."""
     text = reader.first_lines(least_lines).decode(errors="ignore")  # of a character that is cut
     is_whole = reader.start + reader.size_in_file(text.encode()) >= file.size
     return text if is_whole else text[: max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1] or text
 
 
 def _first_lines(text: str, dialect: Dialect, told: int) -> list[TextLine]:
-    """Comments do not count towards their limit, since some files begin with hundreds."""
+    """Cut the first lines into cells. Comments do not count towards the limit, as some files begin with hundreds."""
     lines, counted, hint = [], 0, hint_length(text)
     for line in dialect.lines(text):
         if line.start >= hint and counted < _MOST_HEAD_LINES + told:
@@ -288,13 +301,15 @@ def _first_lines(text: str, dialect: Dialect, told: int) -> list[TextLine]:
 
 
 def _row_lines(dialect: Dialect, header: TableHeader) -> RowLines:
+    """Decide from the first rows which other lines may occur among the rows: empty ones, comments and the header."""
     head = header.rows
     kinds, width = head.column_kinds(0), len(header.names)
-    # pandas writes an empty row for missing values, but then it has written all numbers as decimals.
+    # A line of only delimiters may be a row of missing values, as pandas writes one. That is unlikely if a column
+    # has words, times or integers, because pandas writes the numbers of a column with gaps as decimals.
     has_keys = np.isin(kinds, (WORD, TIME)) | (
         (kinds == NUMBER) & (head.is_integer == (head.kinds == NUMBER)).all(axis=0)
     )
-    # A name such as 0, or a class in a single column, may well be in a row too.
+    # A repeated header is dropped only if it cannot be a row. A name such as 0, or a lone word, could be one.
     can_be_told = width > 1 or (kinds > WORD).all()
     repeatable = [line for line in header.lines if can_be_told and re.search(r"[^\W\d]", line.text)]
     hashes = sum(line.text.startswith("#") for line in head.lines)
@@ -317,13 +332,17 @@ def _type_mismatch() -> NeedsFullSurvey:
 
 
 def _filled_length(text: bytes, blank: bytes) -> int:
-    """``len(text.rstrip(blank))``, mostly without a copy."""
+    """Compute ``len(text.rstrip(blank))``, usually without copying the text."""
     tail = text[-_SEARCHED_BYTES // 32 :]
     return len(text) - len(tail) + len(kept) if (kept := tail.rstrip(blank)) else len(text.rstrip(blank))
 
 
 def _can_only_widen(found: CellSurvey) -> bool:
-    """Whether any cell that would change how the column is read is one that this way cannot read."""
+    """Whether a column's format may be chosen from its first rows.
+
+    That is safe if any later cell that would change the choice is sure to fail in the chosen format, so that it is
+    noticed. It is not safe for a decimal mark or the order of a date.
+    """
     chosen = cell_formats.format_of(found)
     is_local = chosen.fits & (PossibleTypes.POINT | PossibleTypes.COMMA) or found.fits & PossibleTypes.LOCAL_DATE
     return bool(found.seen & CellTraits.VALUE) and not is_local and (bool(chosen.fits) or found.is_surely_text)
@@ -338,7 +357,7 @@ def _checked_numbers(column: Any, wanted: CellFormat, sentinels: list[float]) ->
         raise _type_mismatch()
     values = column.to_numpy(zero_copy_only=False).astype(wanted.dtype, copy=False)
     if wanted.fits == PossibleTypes.EXACT and (np.abs(values) >= EXACT_INTEGERS).any():
-        column.cast(pa.float64())  # raises if it would round, which the slower way then looks into
+        column.cast(pa.float64())  # raises if a value would be rounded, and the page is then parsed as strings
     if sentinels and (is_missing := np.isin(values, sentinels)).any():
         if wanted.dtype.kind != "f":
             raise _type_mismatch()
@@ -347,7 +366,7 @@ def _checked_numbers(column: Any, wanted: CellFormat, sentinels: list[float]) ->
 
 
 def _has_leading_zero(text: bytes, delimiter: int) -> bool:
-    """Whether any cell begins with a zero and then a digit or an x. It may be wrong only in saying so."""
+    """Whether a cell may begin with a zero and then a digit or an x. It can give a false alarm, but misses none."""
     if re.match(rb"0[0-9xX]", text):
         return True
     for start in range(0, len(text) - 2, _SEARCHED_BYTES):
@@ -361,6 +380,7 @@ def _has_leading_zero(text: bytes, delimiter: int) -> bool:
 
 
 def _distinct(titles: list[str]) -> list[str]:
+    """Make the column names distinct. An empty name becomes columnN, and a repeated one gets a number."""
     names: dict[str, None] = {}
     taken = set(titles)
     for number, title in enumerate(titles, 1):

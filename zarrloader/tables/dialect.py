@@ -1,4 +1,4 @@
-"""How the lines of a delimited table are cut into cells, judged from the beginning of its file."""
+"""Finds the dialect of a delimited table from its first lines: its delimiter, its line ends and its use of quotes."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ import numpy as np
 from zarrloader.tables.grid import SPACES, cut_text
 
 COMMENT_MARKS = ("#", "%")
-#: Of two that fit as well, the first is taken: a file with semicolons has commas in its numbers.
+#: If two delimiters fit equally well, the earlier one is taken. A file with semicolons often has commas in its numbers.
 _DELIMITERS = ("::", "\t", ";", ",", "|")
-#: Arrow takes one character for a delimiter, so this one is put in place of the others.
+#: Arrow needs a delimiter of one character, so this one replaces "::" and the spaces after a path.
 _STAND_IN = "\x1f"
 _JUDGED_LINES = 200
-#: A quoted cell counts as one only between delimiters, whichever they are.
+#: A quoted cell. It must lie between possible delimiters or line ends.
 _QUOTED = re.compile(r'(?<![^\t;,| \r\n])"(?:[^"]++|"")*+"(?![^\t;,| \r\n])')
 _EXCEL_HINT = re.compile(r'\s*"?sep=([\t -~])"?[,;]*(\r\n|\n|\r)')
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)?|\d*\.\d*)([eE][-+]?\d+)?|[nN]a[nN]|NA|-?[iI]nf|\?")
@@ -30,46 +30,55 @@ _AFTER_PATH = r"(?m)^([^\r\n]*?\.[A-Za-z]\w*|\S+) +"
 
 
 class TextLine(NamedTuple):
+    """One line of a table, cut into its cells."""
+
     number: int
     cells: list[str]
-    #: The line without its end, and where it starts and stops in the text that was cut.
+    #: The line without its line end, and then its range in the text that it was cut from.
     text: str
     start: int
     stop: int
 
     @property
     def filled(self) -> list[str]:
+        """The cells that are not empty."""
         return [cell for cell in self.cells if cell]
 
     @property
     def shown(self) -> str:
+        """The line's number and beginning, for messages."""
         return f"line {self.number:,} ({self.text.strip()[:60]!r})"
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """How the text of a table is cut into lines and cells."""
+
     delimiter: str
     terminator: str = "\n"
-    #: For the delimiter " ": whether any run of spaces and tabs is one, or only the run after a path is.
+    #: For the delimiter " ": whether any run of spaces and tabs separates two cells.
     is_aligned: bool = False
+    #: For the delimiter " ": whether each line is a path and a label, so that only the spaces after the path separate
+    #: cells.
     is_list: bool = False
     #: Whether a cell may be quoted.
     has_quotes: bool = True
-    #: Whether a space follows every delimiter, and so is no part of a cell.
+    #: Whether a space follows every delimiter, as in "a, b, c". That space is not part of the cell.
     is_spaced: bool = False
 
     @property
     def separator(self) -> str:
-        """The delimiter in what ``normalised`` gives."""
+        """The single character between the cells of a ``normalised`` text."""
         return _STAND_IN if self.is_list or len(self.delimiter) > 1 else self.delimiter
 
     def with_spacing_of(self, rows: Sequence[TextLine]) -> Dialect:
+        """The same dialect, with ``is_spaced`` set from these rows."""
         text, mark = _QUOTED.sub('""', "\n".join(row.text for row in rows)), re.escape(self.delimiter)
         is_spaced = self.delimiter != SPACES and f"{self.delimiter} " in text and not re.search(f'{mark}[^ "\n]', text)
         return replace(self, is_spaced=is_spaced)
 
     def lines(self, text: str, first_number: int = 1) -> Iterator[TextLine]:
-        """Those that are not blank."""
+        """Cut a text into lines and cells. Blank lines are left out."""
         single_spaces = self.delimiter == " " and not self.is_aligned and not self.is_list
         # To cut_text, a space means any run of them. The stand-in has the same length, so places stay as they are.
         cut = cut_text(text.replace(" ", _STAND_IN), _STAND_IN) if single_spaces else cut_text(text, self.delimiter)
@@ -82,7 +91,7 @@ class Dialect:
                 yield TextLine(line.number + first_number - 1, cells, row, start, stop)
 
     def normalised(self, text: bytes) -> bytes:
-        """Whole lines, with one ``separator`` between their cells."""
+        """Rewrite whole lines for Arrow's parser, with one ``separator`` between their cells."""
         if self.is_list:
             return re.sub(_AFTER_PATH.encode(), rf"\1{_STAND_IN}".encode(), text)
         if self.is_aligned:
@@ -94,7 +103,7 @@ class Dialect:
 
 
 def _with_single_spaces(text: bytes) -> bytes:
-    """Runs of spaces and tabs become one space between cells, and nothing at either end of a line."""
+    """Replace each run of spaces and tabs between cells by one space, and remove those at the ends of lines."""
     characters = np.frombuffer(b"\n" + text + b"\n", np.uint8)
     is_space = (characters == ord(" ")) | (characters == ord("\t"))
     if b'"' in text:
@@ -108,12 +117,12 @@ def _with_single_spaces(text: bytes) -> bytes:
 
 
 def hint_length(text: str) -> int:
-    """Of a first line such as ``sep=;``, by which Excel is told the delimiter."""
+    """The length of a first line such as ``sep=;``, which tells Excel the delimiter. It is 0 without such a line."""
     return hint.end() if (hint := _EXCEL_HINT.match(text)) else 0
 
 
 def find_dialect(text: str, is_named_csv: bool) -> Dialect:
-    """From a file's first whole lines."""
+    """Find the dialect from the text of a file's first whole lines."""
     text_without_quoted = _QUOTED.sub('""', text)
     terminator = "\r" if re.match(r"[^\r\n]*\r++(?!\n)", text_without_quoted) else "\n"
     if hint := _EXCEL_HINT.match(text):
@@ -125,15 +134,19 @@ def find_dialect(text: str, is_named_csv: bool) -> Dialect:
 
 
 def _agreeing(widths: list[int]) -> int:
-    """How many lines have the commonest number of cells. A single cell says nothing for a delimiter."""
+    """Count the lines that have the commonest number of cells.
+
+    If that number is 1, no delimiter was found: return 0.
+    """
     counts = Counter(widths)
     width, lines = max(counts.items(), key=lambda item: (item[1], item[0] == widths[-1]))
     return lines if width > 1 else 0
 
 
 def _choose(rows: list[str], is_named_csv: bool) -> Dialect:
+    """Choose the delimiter on whose number of cells the most lines agree, with exceptions for look-alikes."""
     agreeing = {delimiter: _agreeing([row.count(delimiter) + 1 for row in rows]) for delimiter in _DELIMITERS}
-    if is_named_csv or not re.match(r"\w+::", rows[-1]):  # it is also in C++ names and IPv6 addresses
+    if is_named_csv or not re.match(r"\w+::", rows[-1]):  # "::" also occurs in C++ names and IPv6 addresses
         agreeing["::"] *= agreeing["::"] > max(agreeing[each] for each in _DELIMITERS[1:])
     best = max(_DELIMITERS, key=agreeing.__getitem__)
     if agreeing[best] and rows[0].count(best) == 1 and rows[0].rstrip().endswith(best) and rows[0].count(",") > 1:
@@ -141,7 +154,7 @@ def _choose(rows: list[str], is_named_csv: bool) -> Dialect:
     if best == "," and agreeing["|"] >= agreeing[","] > 0 and rows[0].count("|") > rows[0].count(","):
         best = "|"
     if rows[1:] and best not in rows[0] and all(map(_DECIMAL_COMMA.fullmatch, rows[1:])):
-        return Dialect(";")  # of which a single column has none
+        return Dialect(";")  # one column of numbers with decimal commas, so no delimiter occurs
     spaced = _set_apart_by_spaces(rows, best if agreeing[best] else None, agreeing[best], is_named_csv)
     if spaced or agreeing[best]:
         return spaced or Dialect(best)
@@ -150,7 +163,10 @@ def _choose(rows: list[str], is_named_csv: bool) -> Dialect:
 
 
 def _set_apart_by_spaces(rows: list[str], other: str | None, with_other: int, is_named_csv: bool) -> Dialect | None:
-    """``other`` is the delimiter on which ``with_other`` lines agree, if there is one."""
+    """The dialect of a table whose cells are separated by spaces, or None if they are not.
+
+    ``other`` is the best of the other delimiters, if there is one, and ``with_other`` lines agree on it.
+    """
     widths = [len(row.split()) for row in rows]
     agreeing, middle = _agreeing(widths), rows[len(rows) // 2]
     words = middle.split()

@@ -1,4 +1,7 @@
-"""The lines below a delimited table's last row: totals, page lines and notes. What is not certain is refused."""
+"""Finds the lines below a delimited table's last row, such as totals, page numbers and notes.
+
+A line is dropped only if it is certainly no row. If it could be either, ingest stops and asks for ``--footer``.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from zarrloader.tables.dialect import TextLine
 from zarrloader.tables.line_sample import EMPTY, NUMBER, WORD, LineSample
 from zarrloader.tables.table import SuggestedOptions, UnclearTable
 
-#: A footer is looked for in so many lines.
+#: A footer is looked for in this many last lines.
 SEARCHED_LINES = 40
 _TOTAL = re.compile(
     r"((grand|sub|overall)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt(summe|ergebnis)?|average|mean|mittelwert)"
@@ -26,18 +29,20 @@ _NOTE = re.compile(
     r"\*+ ?\w|\(?\d+ (rows?|records?)\b|[-=_*`]{3,}",
     re.IGNORECASE,
 )
-#: A sum in a spreadsheet is rounded as it is shown.
+#: The relative error that a sum may have, because a spreadsheet saves it rounded as it is shown.
 _SUM_TOLERANCE = 1e-3
 
 
 class _LastLine(Enum):
+    """What one of a table's last lines is judged to be."""
+
     FOOTER = auto()
     ROW = auto()
     UNCLEAR = auto()
 
 
 def is_plainly_a_row(line: TextLine, head: LineSample) -> bool:
-    """Most tables end with such a line, and then need no closer look."""
+    """A quick test that the last line of most tables passes. Such a table has no footer, and needs no closer look."""
     if len(line.cells) != head.width or not line.cells[0] or _TOTAL.fullmatch(line.cells[0]) or _is_a_note(line):
         return False
     return any(line.cells[column].lstrip("-")[:1].isdigit() for column in np.flatnonzero(head.column_kinds(0) > WORD))
@@ -48,10 +53,10 @@ def _is_a_note(line: TextLine) -> bool:
 
 
 class FooterFinder:
-    """``head`` has the table's first rows, and ``tail`` its last lines.
+    """Compares a table's last lines, in ``tail``, with its first rows, in ``head``.
 
-    ``sums_above`` gives the sum of each column over the rows above a line. It covers only the last rows of a table
-    that is not ``is_whole``.
+    ``sums_above`` gives the sum of each column over the rows above a line. Those sums are complete only if the table
+    has a single page, which ``is_whole`` says.
     """
 
     def __init__(
@@ -61,7 +66,11 @@ class FooterFinder:
         self._kinds = head.column_kinds(0)
 
     def first_line(self, url: str, has_dtype: Sequence[bool]) -> TextLine | None:
-        """Of the footer, if there is one. ``has_dtype`` marks the columns in which the user expects words."""
+        """The footer's first line, or None if there is no footer. Raises ``UnclearTable`` if the lines do not tell.
+
+        ``has_dtype`` marks the columns that have a ``--dtype``. The user expects words in those, so a word is no sign
+        there.
+        """
         lines, verdicts = self._tail.lines, []
         for number in reversed(range(len(lines))):
             if (verdict := self._judge(number)) is _LastLine.ROW:
@@ -83,7 +92,7 @@ class FooterFinder:
         raise UnclearTable(f"{url}: {lines[first].shown} is unlike the rows above it.", ways)
 
     def row_from(self, first_line: int) -> str | None:
-        """The first line from this one on, if it looks like a row."""
+        """Describe the first line that ``--footer`` would skip, if it looks like a row. Otherwise return None."""
         for number, line in enumerate(self._tail.lines):
             if line.number >= first_line:
                 is_row = len(line.cells) == self._tail.width and self._judge(number) is _LastLine.ROW
@@ -91,6 +100,7 @@ class FooterFinder:
         return None
 
     def _judge(self, number: int) -> _LastLine:
+        """Judge one line of ``tail``. A word is "misplaced" if it stands in a column of numbers, times or flags."""
         line, own, typed = self._tail.lines[number], self._tail.kinds[number], self._kinds > WORD
         column = next(at for at, cell in enumerate(line.cells) if cell)
         is_whole, label = len(line.cells) == self._tail.width, line.cells[column]
@@ -119,16 +129,23 @@ class FooterFinder:
         return sum(row.number < line.number for row in self._head.lines[:-1])
 
     def _is_after_blank_line(self, number: int) -> bool:
-        """Where the rows above have none between them."""
+        """Whether a blank line comes before this line, although there is none between the two lines above it."""
         steps = np.diff([line.number for line in self._tail.lines[max(0, number - 2) : number + 1]])
         return bool(steps[-1] > 1 and (len(steps) == 1 or steps[0] == 1))
 
     def _recurs(self, label: str, column: int, line: TextLine) -> bool:
-        """Then it is one of the column's classes."""
+        """Whether a label such as "total" also occurs higher up in its column.
+
+        It is then one of the column's classes.
+        """
         earlier = (each for each in (*self._head.lines, *self._tail.lines) if each.number < line.number)
         return any(each.cells[column : column + 1] == [label] for each in earlier)
 
     def _is_sum(self, number: int, is_labelled: bool = False) -> _LastLine:
+        """Judge a line by whether its numbers are the sums of their columns.
+
+        ``is_labelled`` says that it is called a total.
+        """
         line = self._tail.lines[number]
         values = np.where(self._kinds == NUMBER, self._tail.numbers[number], np.nan)
         given, sums = np.isfinite(values) & (values != 0), self._sums_above(line)
@@ -143,5 +160,5 @@ class FooterFinder:
 
 
 def _count(lines: Sequence[TextLine]) -> int:
-    """As ``--footer`` counts them, with the blank ones in between."""
+    """The value of ``--footer`` that skips these lines, which counts the blank lines between them too."""
     return lines[-1].number - lines[0].number + 1 if lines else 0

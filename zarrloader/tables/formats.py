@@ -1,4 +1,7 @@
-"""Tell a table's format, and read its header once pyarrow is known to be needed."""
+"""Recognises a table's format, and has that format's module survey the file.
+
+``sources.registry`` is given ``read_header``.
+"""
 
 from __future__ import annotations
 
@@ -12,23 +15,23 @@ from zarrloader.tables import workbook
 from zarrloader.tables.table import TableOptions
 
 PARQUET_MAGIC, ARROW_MAGIC, FEATHER_1_MAGIC = b"PAR1", b"ARROW1", b"FEA1"
-#: A continuation mark, a length, and the start of a FlatBuffer.
+#: An Arrow stream begins with a continuation mark, a length, and the start of a FlatBuffer.
 _ARROW_STREAM = re.compile(rb"\xff{4}...\0[\x04-\x20]\0\0\0", re.DOTALL)
 _JSON_OBJECT_LINE = re.compile(rb'(\xef\xbb\xbf)?\s*\{ *"[^\n]*(\}\r?\n\s*\{|\Z)')
 
-#: By which tables are found in a folder.
+#: The endings by which tables are found in a folder.
 COLUMNAR_ENDINGS = (".parquet", ".pq", ".parq", ".arrow", ".arrows", ".feather", ".ipc")
 _DELIMITED_ENDINGS, _JSON_LINES_ENDINGS = (".csv", ".tsv"), (".jsonl", ".ndjson")
 TEXT_ENDINGS = (*_DELIMITED_ENDINGS, *_JSON_LINES_ENDINGS)
-#: Files that are tables only if they are named outright.
+#: Files with these endings are read as tables only if the user names them.
 MAYBE_DELIMITED_ENDINGS = (".txt", ".tab", ".data", ".part")
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-#: A file of any other name is a table if it is named outright, and begins with lines of text that have a number.
+#: A file with any other ending is a table if the user names it, and it begins with lines of text that have a digit.
 _TEXT_WITH_NUMBERS = re.compile(rb"(?=.*[0-9])(?=.*[\r\n])[^\x00-\x08\x0e-\x19\x1b-\x1f]*", re.DOTALL)
 
 
 def _format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
-    """Text has no signature, so it is told only ``by_name``."""
+    """The name of a table's format, or None. Text has no signature, so it is recognised only if ``by_name`` is set."""
     if head.startswith(PARQUET_MAGIC):
         return "parquet"
     if head.startswith((ARROW_MAGIC, FEATHER_1_MAGIC)) or _ARROW_STREAM.match(head):
@@ -45,7 +48,7 @@ def _format_of(file: OpenSource, head: bytes, by_name: bool) -> str | None:
 
 
 def read_header(options: TableOptions, file: OpenSource, head: bytes, by_name: bool) -> Contents | None:
-    """None if the file is no table. A table's variables come later, since they depend on the other tables."""
+    """Survey a table, or return None if the file is none. Its variables are made later, by ``variables``."""
     if not (format := _format_of(file, head, by_name)):
         return None
     from zarrloader.tables import arrow, arrow_columns, delimited, json_lines, parquet, sheet

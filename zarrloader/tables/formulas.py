@@ -1,8 +1,9 @@
-"""Text that a spreadsheet would take for a formula. An exported CSV has an apostrophe before it."""
+"""Escapes text that a spreadsheet would run as a formula. An export to CSV puts an apostrophe before such text."""
 
 import re
 
-#: For Python and for Arrow. The last four are the full-width signs, which some spreadsheets take for the usual ones.
+#: This pattern works in Python and in Arrow. Its last four characters are the full-width signs, which some spreadsheets
+#: treat as the usual ones.
 FORMULA_START = "^ *[-=+@\t\r\n\uff0d\uff1d\uff0b\uff20]"
 
 

@@ -1,4 +1,8 @@
-"""A table cut into lines and cells, in one of the ways in which it may be meant."""
+"""Cuts text into lines and cells, in plain Python.
+
+This serves label tables, workbooks, and the first and last lines of a data table. Arrow parses the rest of a data
+table.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from typing import NamedTuple
 from zarrloader.sources.values import EXACT_INTEGERS
 
 DELIMITERS = (",", ";", "\t", "|")
-#: As a delimiter: any run of spaces and tabs.
+#: As a delimiter, this means any run of spaces and tabs.
 SPACES = " "
 _LINE_END = re.compile(r"\r\n|\n|\r")
 #: A header lies within this many lines of the top.
@@ -19,9 +23,11 @@ _HEADER_LINES = 10
 
 
 class Line(NamedTuple):
+    """The cells of one line. ``number`` is the line's number as an editor shows it."""
+
     number: int
     cells: list[str]
-    #: Set where the lines of several sheets are read as one table.
+    #: The line's sheet, if the lines of several sheets are read as one table.
     sheet: str = ""
 
     def cell(self, column: int) -> str:
@@ -29,22 +35,27 @@ class Line(NamedTuple):
 
     @property
     def place(self) -> str:
-        """As it follows the word "line"."""
+        """Where the line is, in words that follow "line" in a message."""
         return f"{self.number} of {self.sheet}" if self.sheet else str(self.number)
 
 
 class CellGrid(NamedTuple):
-    #: What messages call it.
+    """A whole table as lines of text cells. A text may be cut in several ways, and each way gives a grid."""
+
+    #: What messages call the table.
     origin: str
-    #: Those that are not blank.
+    #: The lines that are not blank.
     lines: list[Line]
-    #: Empty for a workbook.
+    #: This is empty if the table is not delimited text.
     delimiter: str = ""
-    #: Whether each line was cut at one of its spaces, so that cells may hold others.
+    #: Whether each line was cut at only one of its spaces, so that its two cells may hold further spaces.
     cut_once: bool = False
 
     def titles(self, column: int) -> set[str]:
-        """What a column may be called, in lower case. Which line is the header is known only once the key is."""
+        """The texts in a column's first lines, in lower case.
+
+        One of them may be its name, as the header is not known yet.
+        """
         return {line.cell(column).casefold() for line in self.lines[:_HEADER_LINES]}
 
     @property
@@ -53,7 +64,7 @@ class CellGrid(NamedTuple):
 
 
 def clean(text: str) -> str:
-    """macOS and Linux spell an accented letter differently."""
+    """Strip a cell, and compose its accented letters, because macOS and Linux spell those differently."""
     return unicodedata.normalize("NFC", text.rstrip("\0").strip())
 
 
@@ -69,14 +80,14 @@ def text_lines(text: str) -> list[str]:
 
 
 def cut_lines(text: str, delimiter: str) -> Iterator[Line]:
-    """The lines that are not blank."""
+    """Cut a text into lines and cells, and leave out the blank lines."""
     for line, _, _ in cut_text(text, delimiter):
         if any(line.cells):
             yield line
 
 
 def cut_text(text: str, delimiter: str) -> Iterator[tuple[Line, int, int]]:
-    """Every line, and where it starts and stops in the text.
+    """Yield every line of a text, with the positions at which it starts and stops.
 
     A cell is quoted only if it both begins and ends with a quote. Any other quote is an ordinary character.
     """
@@ -90,12 +101,13 @@ def cut_text(text: str, delimiter: str) -> Iterator[tuple[Line, int, int]]:
             breaks = len(_LINE_END.findall(text, start, stop))
         else:
             cells = row.split(None if delimiter == SPACES else delimiter)
-        tidy = str.strip if breaks == 1 and row.isascii() and "\0" not in row else clean  # which takes longer
+        tidy = str.strip if breaks == 1 and row.isascii() and "\0" not in row else clean  # clean is slower
         yield Line(number, list(map(tidy, cells))), start, stop
         start, number = stop, number + breaks
 
 
 def _cells_with_quotes(text: str, start: int, delimiter: str) -> tuple[list[str], int]:
+    """Cut the line that begins at ``start``, whose quoted cells may span lines. Return its cells and its end."""
     cells: list[str] = []
     while True:
         cell = _cell_pattern(delimiter).match(text, start)
@@ -113,7 +125,7 @@ def _cells_with_quotes(text: str, start: int, delimiter: str) -> tuple[list[str]
 
 @cache
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
-    """One cell, and the delimiter or the line's end after it."""
+    """The pattern for one cell and the delimiter or line end after it."""
     between = r"[ \t]++" if delimiter == SPACES else re.escape(delimiter)
     padding = r"[ \t]*+" if delimiter == SPACES else " *+"
     cell = rf'"(?P<quoted>(?:[^"]++|"")*+)"|(?P<plain>(?:(?!{between})[^\r\n])*+)'

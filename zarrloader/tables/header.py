@@ -1,4 +1,8 @@
-"""The lines above a delimited table's first row: titles, comments, names and units. What is not certain is refused."""
+"""Finds the lines above a delimited table's first row: titles, comments, column names and units.
+
+A line is judged by comparing the kinds of its cells with those of the lines below it. If it could be a header or a row,
+ingest stops and asks for ``--header``.
+"""
 
 from __future__ import annotations
 
@@ -32,36 +36,38 @@ _EXTENSION = re.compile(r".+(\.[A-Za-z]\w{1,4})")
 
 @dataclass
 class TableHeader:
-    #: Empty for a column without a name.
+    """What was found at the top of a table."""
+
+    #: The name of each column, or "" for a column without a name.
     names: list[str]
-    #: The lines of names and units, which may come again further down.
+    #: The lines of names and units. They may be repeated further down, if files were joined.
     lines: list[TextLine]
     #: The last line above the rows, if there is any.
     last: TextLine | None
-    #: The first rows.
+    #: The table's first rows.
     rows: LineSample
-    #: Each completes a sentence that begins with the file's name.
+    #: Notices for the user. Each completes a sentence that begins with the file's name.
     remarks: list[str] = field(default_factory=list)
-    #: As ``Table.skipped_by_option``.
+    #: See ``TableFile.skipped_by_option``.
     skipped_by_option: dict[str, str | None] = field(default_factory=dict)
 
 
 class _FirstLine(Enum):
-    """What a line is, when it is compared with those below it."""
+    """What a line is judged to be, when it is compared with the lines below it."""
 
     NAMES = auto()
-    #: As years or wavelengths are.
+    #: Names that are numbers, such as years or wavelengths.
     NUMBERED_NAMES = auto()
-    #: Text above text, which does not come again.
+    #: Text above text, whose cells do not occur again in their columns.
     PROBABLY_NAMES = auto()
     ROW = auto()
-    #: The run stops, and the likelier reading is offered first.
+    #: With these two the ingest stops. They differ in which option the error suggests first.
     PERHAPS_NAMES = auto()
     PERHAPS_ROW = auto()
 
 
 def find_header(lines: list[TextLine], dialect: Dialect, options: TableOptions, url: str) -> TableHeader:
-    """``lines`` are the file's first ones that are not blank."""
+    """Find the header among a file's first lines that are not blank, or take it from ``--header``."""
     if options.header:
         above = [line for line in lines if line.number <= options.header]
         width = _width(lines[len(above) :] or lines)
@@ -80,11 +86,12 @@ def find_header(lines: list[TextLine], dialect: Dialect, options: TableOptions, 
 
 
 def _count_while(flags: Sequence[bool]) -> int:
+    """The number of true flags before the first false one."""
     return next((number for number, flag in enumerate(flags) if not flag), len(flags))
 
 
 def _width(lines: Sequence[TextLine]) -> int:
-    """The commonest number of cells. Titles and notes often have one cell, and a header may lack one."""
+    """The number of columns, which is the commonest number of cells. Titles have fewer, and a header may lack one."""
     rows = [line for line in lines if not line.text.startswith(COMMENT_MARKS)] or lines
     widths = [len(line.cells) for line in rows]
     counts = Counter(widths)
@@ -96,13 +103,13 @@ def _is_comment(line: TextLine, width: int) -> bool:
 
 
 def _uncommented(line: TextLine, dialect: Dialect) -> TextLine:
-    """NumPy writes its header as a comment."""
+    """Remove the comment mark from a line's cells, because ``numpy.savetxt`` writes its header as a comment."""
     bare = next(dialect.lines(line.text[2:]), None) if line.text.startswith(("# ", "% ")) else None
     return line._replace(cells=bare.cells) if bare else line
 
 
 def _fitted(line: TextLine, width: int, dialect: Dialect, below: Sequence[TextLine] = ()) -> TextLine | None:
-    """With a cell for each column, if the line can be the names of so many."""
+    """The line with exactly one cell for each of ``width`` columns, or None if it cannot be the names of so many."""
     own = _uncommented(line, dialect).cells
     if len(own) == width - 1 > 0 and not line.text.startswith(COMMENT_MARKS):
         if below and not any(row.cells[-1] for row in below if len(row.cells) == width):
@@ -113,7 +120,10 @@ def _fitted(line: TextLine, width: int, dialect: Dialect, below: Sequence[TextLi
 
 
 def _lines_of_names(above: Sequence[TextLine], width: int, dialect: Dialect) -> list[TextLine]:
-    """The last lines that follow one another and have a cell for each column."""
+    """The lines that name the columns, among those that ``--header`` skips.
+
+    They are the last consecutive lines that have a cell for each column.
+    """
     found: list[TextLine] = []
     for line in reversed(above):
         fitted = _fitted(line, width, dialect)
@@ -124,6 +134,7 @@ def _lines_of_names(above: Sequence[TextLine], width: int, dialect: Dialect) -> 
 
 
 def _first_whole(lines: Sequence[TextLine], width: int) -> list[TextLine]:
+    """The first lines that have a cell for each column, as many as are worth classifying."""
     return [line for line in lines if len(line.cells) == width][: max(4, min(_MOST_ROWS, _MOST_CELLS // width))]
 
 
@@ -137,7 +148,11 @@ def _with_names(above: list[TextLine], named: list[TextLine], rows: LineSample) 
 
 
 def _names(lines: list[TextLine]) -> list[str]:
-    """Those of the first line that tells all columns apart, or else each column's names from top to bottom."""
+    """The columns' names, from a header of one or more lines.
+
+    The first line that tells all columns apart gives them. Without such a line, each column's cells are joined from top
+    to bottom.
+    """
     lines = [lines[0], *(line for line in lines[1:] if not _are_units(line))]
     named = [column for column in zip(*(line.cells for line in lines)) if any(column)]
     complete = [line for line in lines if len(set(line.filled)) == len(named)]
@@ -159,6 +174,8 @@ def _is_a_unit(cell: str) -> bool:
 
 
 class _HeaderFinder:
+    """Finds the header of a table for which ``--header`` is not given."""
+
     def __init__(self, lines: list[TextLine], width: int, dialect: Dialect, options: TableOptions, url: str) -> None:
         self._lines, self._width, self._dialect, self._url = lines, width, dialect, url
         self._missing, self._with_dtype = options.missing, options.with_dtype
@@ -198,7 +215,7 @@ class _HeaderFinder:
         return header
 
     def _sample(self, start: int) -> LineSample:
-        """A line, which may be a header, and the whole lines below it."""
+        """Classify the line at ``start``, which may be a header, and the complete lines below it."""
         first, *others = self._lines[start:]
         fitted = (_fitted(line, self._width, self._dialect) if _is_comment(line, 0) else line for line in others[:4])
         below = _first_whole([line for line in (*fitted, *others[4:]) if line], self._width)
@@ -207,7 +224,10 @@ class _HeaderFinder:
         )
 
     def _start(self) -> tuple[int, LineSample]:
-        """The first line that is no title or comment."""
+        """Find the first line that is neither a title nor a comment.
+
+        Return its index, and the sample that begins there.
+        """
         lines, width = self._lines, self._width
         fitted = [_fitted(line, width, self._dialect, lines[number + 1 :]) for number, line in enumerate(lines[:1000])]
 
@@ -217,7 +237,7 @@ class _HeaderFinder:
         start = _count_while(
             [is_title(each) or line.text.startswith(COMMENT_MARKS) for line, each in zip(lines, fitted)]
         )
-        if start == len(fitted):  # no line is left, so they are no titles
+        if start == len(fitted):  # no line would be left, so these lines are not titles
             start = _count_while([each is None for each in fitted]) % len(fitted)
         # A spreadsheet pads its titles, which may fill a few cells, as in "Exported,2021-03-04,,,".
         later = start + _count_while([2 * len(line.filled) <= width for line in lines[start:][:_MOST_PADDED_TITLES]])
@@ -232,7 +252,10 @@ class _HeaderFinder:
     def _start_among_titles(
         self, start: int, fitted: list[TextLine | None], is_above_text: bool
     ) -> tuple[int, LineSample] | None:
-        """Where the first full line is no header, those above may name the columns, or be rows with gaps."""
+        """Look again at the lines that were taken for titles, because the line after them is no clear header.
+
+        One of them may name the columns in a comment, or they may be rows with missing values.
+        """
         marked = [bool(own) and line.text.startswith(COMMENT_MARKS) for line, own in zip(self._lines, fitted[:start])]
         for number in reversed(np.flatnonzero(marked).tolist()):
             own = fitted[number]
@@ -250,7 +273,11 @@ class _HeaderFinder:
         return None
 
     def _require_titles(self, titles: list[TextLine], first: TextLine, verdict: _FirstLine) -> None:
-        """A short line is certainly a title above a sure header, and otherwise only if it is words by themselves."""
+        """Stop unless the lines above ``first`` are certainly titles.
+
+        Above a clear header they always are. Otherwise each must be a comment, be set apart by a blank line, or be
+        words alone.
+        """
         if verdict in (_FirstLine.NAMES, _FirstLine.NUMBERED_NAMES):
             return
         for line in titles:
@@ -267,7 +294,10 @@ class _HeaderFinder:
                 )
 
     def _count_lines_of_names(self, sample: LineSample) -> int:
-        """A line below the header belongs to it if it has no value in any column of numbers or times."""
+        """Count the header's lines.
+
+        A further line belongs to it if it has no value in any column of numbers or times.
+        """
         lines, kinds = sample.lines, sample.kinds
         typed = sample.column_kinds(1) > WORD
         has_no_value = [not (row[typed] > WORD).any() for row in kinds[1 : 1 + _MOST_FURTHER_LINES]]
@@ -297,11 +327,15 @@ class _HeaderFinder:
 
 
 def _is_rule(line: TextLine) -> bool:
+    """Whether a line only underlines the header, as in ``---,---``."""
     return all(re.fullmatch("[-=_]{3,}", cell) for cell in line.cells)
 
 
 def _has_dashes_for_units(sample: LineSample, missing: Collection[str], with_dtype: Collection[str]) -> bool:
-    """Of the second line. A row of missing values would still have its name or time, and its dashes would recur."""
+    """Whether the second line is a line of units that has only dashes.
+
+    A row of missing values would still have its name or time, and such dashes would occur in other rows too.
+    """
     if len(sample.lines) < 3 or sample.width < 3:
         return False
     dashes, kinds = set(sample.lines[1].filled), sample.column_kinds(2)
@@ -315,13 +349,17 @@ def _has_dashes_for_units(sample: LineSample, missing: Collection[str], with_dty
 
 
 def _has_words_among_values(sample: LineSample, first: int) -> Array:
-    """For each column, from a line on. Words in the last lines may be a footer, and the header may come again."""
+    """For each column, whether it has words in the rows from line ``first`` on.
+
+    Only lines that look like rows count, because other words may be a footer or a repeated header.
+    """
     kinds = sample.kinds[first:]
     has_values = (kinds > WORD).any(axis=1) & (kinds[:, 0] == sample.column_kinds(first)[0])
     return (kinds[has_values] == WORD).any(axis=0)
 
 
 def _judge(sample: LineSample, line: int) -> _FirstLine:
+    """Judge a line by the columns that have numbers, times or flags below it. Words above such columns are names."""
     own, below = sample.kinds[line], sample.column_kinds(line + 1)
     typed = below > WORD
     unlike = typed & (own != EMPTY) & (own != below)
@@ -339,7 +377,7 @@ def _judge(sample: LineSample, line: int) -> _FirstLine:
 
 
 def _judge_text(sample: LineSample, line: int) -> _FirstLine:
-    """Where no column of numbers helps, a line is a row if its cells come again, or are files like those below."""
+    """Judge a line when no column of numbers helps. It is a row if its cells recur, or resemble the cells below."""
     first, body = sample.lines[line].cells, [each.cells for each in sample.lines[line + 1 :]]
     if not body:
         return _FirstLine.ROW if (sample.kinds[line] > WORD).any() else _FirstLine.PROBABLY_NAMES
@@ -364,6 +402,7 @@ def _judge_text(sample: LineSample, line: int) -> _FirstLine:
 
 
 def _outline(cell: str) -> str:
+    """A cell with # for each run of digits, so that img_1 and img_27 are equal."""
     return re.sub(r"\d+", "#", cell)
 
 
@@ -373,7 +412,10 @@ def _is_monotonic(values: Array) -> bool:
 
 
 def _judge_numbers(sample: LineSample, line: int) -> _FirstLine:
-    """pandas names columns 0, 1, 2, and people name them by years or wavelengths beside a column of names."""
+    """Judge a line that has numbers above numbers.
+
+    It may still be a header, since pandas names columns 0, 1, 2, and people name them by rising years or wavelengths.
+    """
     first, body = sample.lines[line].cells, [each.cells for each in sample.lines[line + 1 :]]
     is_number = sample.kinds[line] == NUMBER
     values, below = sample.numbers[line][is_number], sample.numbers[line + 1 :, is_number]

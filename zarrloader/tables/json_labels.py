@@ -1,4 +1,4 @@
-"""JSON Lines, or one JSON document about many samples, as a table of labels."""
+"""Reads a label table from JSON: JSON Lines, a list of objects, an object with an entry for each sample, or COCO."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from zarrloader.errors import SourceError
 from zarrloader.tables.grid import CellGrid, Line, cell_text, text_lines
 
 Record = dict[str, Any]
-#: The column that gets the keys of an object with an entry for each sample.
+#: For an object with an entry for each sample, the name of the column that gets the entries' keys.
 _KEY = "key"
-#: These only number COCO's annotations and images.
+#: These keys only number COCO's annotations and images, and are left out.
 _COCO_NUMBERS = ("id", "image_id")
 
 
 def json_grid(text: str, origin: str) -> CellGrid:
-    """The keys are the header, as line 0. Lists and objects stay JSON."""
+    """Parse JSON into a grid whose line 0 has the keys. A list or an object in a cell stays JSON text."""
     try:
         document = json.loads(text)
     except RecursionError:
@@ -33,6 +33,7 @@ def json_grid(text: str, origin: str) -> CellGrid:
 
 
 def _objects_by_line(text: str, origin: str, as_a_whole: ValueError) -> dict[int, Record]:
+    """Parse JSON Lines. ``as_a_whole`` is the error from parsing the text as one document."""
     objects: dict[int, Record] = {}
     for number, row in enumerate(text_lines(text), 1):
         try:
@@ -45,6 +46,7 @@ def _objects_by_line(text: str, origin: str, as_a_whole: ValueError) -> dict[int
 
 
 def _records(document: Any, origin: str) -> list[Record]:
+    """Find the list of samples in a JSON document."""
     if _are_objects(document):
         return list(document)
     if isinstance(document, dict):
@@ -67,7 +69,7 @@ def _are_objects(value: object) -> bool:
 
 
 def _coco_records(document: Record, origin: str) -> list[Record]:
-    """One for each annotation, under its image's name. A file without annotations only lists images."""
+    """Make a record for each annotation, with its image's name. Without annotations, make one for each image."""
     try:
         files = {image["id"]: image["file_name"] for image in document["images"]}
         categories = {category["id"]: category["name"] for category in document.get("categories", ())}

@@ -1,4 +1,7 @@
-"""JSON Lines: an object on each line. Any line may bring a new key, so the header reads them all."""
+"""Reads a data table in JSON Lines, with an object on each line.
+
+Any line may add a key, so the survey reads them all.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +30,9 @@ from zarrloader.tables.pages import Page, PageReader, line_ends, page_number, re
 from zarrloader.tables.table import MOST_COLUMNS, TableFile, TableOptions, TableRows
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
-_UP, _DOWN = b"[{", b"]}"
+_OPENING, _CLOSING = b"[{", b"]}"
 _LARGEST = sys.float_info.max
+#: Valid JSON for what Python writes. The largest float stands in for infinity, and is turned back after parsing.
 _STAND_INS = {b"NaN": b"null", b"Infinity": repr(_LARGEST).encode()}
 _ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
@@ -37,7 +41,7 @@ class _JsonLines(TableFile):
     def __init__(self, file: OpenSource, reader: PageReader) -> None:
         self._schema = pa.schema([])
         self._pages: list[Page] = []
-        #: What the strings of each column have shown, while they may be times.
+        #: The survey of each column of strings, which shows whether the strings are all times.
         self._strings: dict[str, CellSurvey] = {}
         self._has_infinity = False
         self.columns = {}
@@ -50,11 +54,12 @@ class _JsonLines(TableFile):
                 self._pages.append(Page(offset, reader.size_in_file(text), self.rows, rows))
                 self.rows += rows
         self._encoding, self.notices = reader.encoding, reader.notices
-        self.columns = {name: self._settled(name) for name in arrow_columns.leaf_types(self._schema)}
+        self.columns = {name: self._final_survey(name) for name in arrow_columns.leaf_types(self._schema)}
 
     def _survey(self, file: OpenSource, text: bytes) -> int:
+        """Add a page to the schema and to the columns' surveys, and return its number of rows."""
         try:
-            table = _parse_as_it_seems(text)
+            table = _parse_with_inferred_types(text)
             self._schema = pa.unify_schemas([self._schema, table.schema], promote_options="permissive")
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             if "changed from" not in str(error) and "incompatible" not in str(error):
@@ -80,7 +85,8 @@ class _JsonLines(TableFile):
             found = found.joined(cells.survey([strings])[0]) if is_like_a_time else CellSurvey(0)
             self._strings[name] = cell_formats.without_impossible_times(found, strings)
 
-    def _settled(self, name: str) -> ArrowSurvey:
+    def _final_survey(self, name: str) -> ArrowSurvey:
+        """A column's survey after the last page. Strings that are all times become times."""
         found: ArrowSurvey = self.columns.get(name, ArrowSurvey())
         if name in self._strings and (times := cell_formats.format_of(self._strings[name])).dtype.kind == "M":
             return replace(found, element=times.dtype)
@@ -115,7 +121,7 @@ def _with_infinity(values: Array) -> Array:
 
 
 def _as_strict_json(text: bytes) -> bytes:
-    """Python writes NaN and Infinity, which not every version of Arrow reads."""
+    """Replace the NaN and Infinity that Python writes, which not every version of Arrow reads."""
     if b"NaN" not in text and b"Infinity" not in text:
         return text
     return re.sub(_STRING.pattern + b"|NaN|Infinity", lambda found: _STAND_INS.get(found[0], found[0]), text)
@@ -126,8 +132,11 @@ def _parse(text: bytes, schema: Any = None) -> Any:
     return json.read_json(pa.BufferReader(text), reading, json.ParseOptions(explicit_schema=schema))
 
 
-def _parse_as_it_seems(text: bytes) -> Any:
-    """But for two of Arrow's guesses: it takes some strings for times, and rounds integers past int64."""
+def _parse_with_inferred_types(text: bytes) -> Any:
+    """Let Arrow infer the types, but undo two of its choices.
+
+    It takes some strings for times, and it rounds integers beyond int64 to floats.
+    """
     table = _parse(text)
     schema = pa.schema([field.with_type(_with_times_as_text(field.type)) for field in table.schema])
     if schema != table.schema:
@@ -148,22 +157,25 @@ def _with_times_as_text(kind: Any) -> Any:
 
 
 def _require_shallow(file: OpenSource, text: bytes, ends: Array) -> None:
-    """Arrow's parser would overflow its stack. Only a line with many brackets can be nested deeply."""
+    """Refuse deep nesting, on which Arrow's parser would overflow its stack.
+
+    Only lines with many brackets can have it.
+    """
     characters = np.frombuffer(text, np.uint8)
-    openings = np.flatnonzero((characters == _UP[0]) | (characters == _UP[1]))
+    openings = np.flatnonzero((characters == _OPENING[0]) | (characters == _OPENING[1]))
     in_line = np.diff(np.searchsorted(openings, ends), prepend=0)
     if in_line.max() <= MOST_DEPTH and text.count(b"}\n") + text.count(b"}\r\n") >= len(ends) - 1:
         return
     outside = np.frombuffer(_STRING.sub(b"", text), np.uint8)
-    brackets = outside[np.isin(outside, list(_UP + _DOWN))]
-    if len(brackets) and np.cumsum(np.where(np.isin(brackets, list(_UP)), 1, -1)).max() > MOST_DEPTH:
+    brackets = outside[np.isin(outside, list(_OPENING + _CLOSING))]
+    if len(brackets) and np.cumsum(np.where(np.isin(brackets, list(_OPENING)), 1, -1)).max() > MOST_DEPTH:
         raise file.damaged(f"it is nested past the limit of {MOST_DEPTH} levels")
 
 
 def describe(file: OpenSource, options: TableOptions) -> TableFile:
     reader = PageReader(file, options.encoding)
     table = _JsonLines(file, reader) if reader.first_lines(1).lstrip().startswith(b"{") else None
-    # A whole document is often one line too.
+    # A .json file of one line is probably an ordinary JSON document, and not a table with one row.
     if table is None or (table.rows == 1 and without_compression(file.source.url.lower()).endswith(".json")):
         raise file.unread(JSON.cause)
     return table

@@ -1,4 +1,4 @@
-"""Some lines of a delimited table, and what their cells look like."""
+"""Classifies the cells of a table's first or last lines, so that ``header`` and ``footer`` can compare lines."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from zarrloader.tables import cells
 from zarrloader.tables.cells import CellTraits, PossibleTypes
 from zarrloader.tables.dialect import TextLine
 
-#: The kinds of cell. What often stands for a missing value counts as empty.
+#: The kinds of cell. Placeholders such as "?" count as empty. Code relies on the order: a kind above WORD is a typed
+#: value.
 EMPTY, WORD, NUMBER, TIME, FLAG = range(5)
 #: Numbers that instruments and archives write for a missing reading.
 _SENTINELS = [-200, -99, -999, -9999, -99999, -99.9, -99.99, -999.9, -999.99, -9999.9, 999, 9999, 99999, 999.9, 9999.9]
@@ -24,7 +25,10 @@ _MOST_CLASSES = 100
 
 
 class LineSample:
-    """Every array is lines x columns. Lines are padded or cut to ``width``."""
+    """Some lines, with the kind of each cell.
+
+    Its arrays are lines by columns, with lines padded or cut to ``width``.
+    """
 
     def __init__(self, lines: Sequence[TextLine], width: int, missing: Collection[str]) -> None:
         self.lines, self.width = lines, width
@@ -39,24 +43,27 @@ class LineSample:
             [is_empty, is_number, fits & PossibleTypes.FLAG != 0, fits != 0], [EMPTY, NUMBER, FLAG, TIME], WORD
         )
         self.is_integer = (self.kinds == NUMBER) & (seen & CellTraits.FRACTION == 0)
-        #: NaN where a cell is none. Thousands are not understood.
+        #: Each cell as a float, or NaN if it is not a number. Separators between thousands are not understood.
         self.numbers = cells.as_floats(pc.replace_substring(strings, ",", ".")).reshape(-1, width)
 
     def below(self, count: int) -> LineSample:
-        """Without its first lines, which saves classifying the others again."""
+        """The same sample without its first ``count`` lines. This saves classifying the other lines again."""
         rest = copy.copy(self)
         rest.lines, rest.kinds = self.lines[count:], self.kinds[count:]
         rest.is_integer, rest.numbers = self.is_integer[count:], self.numbers[count:]
         return rest
 
     def column_kinds(self, first: int) -> Array:
-        """The kind that most cells of each column have, from a line on. Numbers, times and flags win a tie."""
+        """The commonest kind of cell in each column, from line ``first`` on.
+
+        Numbers, times and flags win a tie with words.
+        """
         order = np.array([NUMBER, TIME, FLAG, WORD])
         counts = np.array([(self.kinds[first:] == kind).sum(axis=0) for kind in order])
         return np.where(counts.any(axis=0), order[counts.argmax(axis=0)], EMPTY)
 
     def sentinels(self) -> dict[int, str]:
-        """By column, a number that recurs far outside all others, and probably stands for a missing value."""
+        """Find the columns in which a number such as -999 recurs far from all others, and probably means "missing"."""
         found = {}
         is_suspect = np.isin(self.numbers, _SENTINELS)
         for column in np.flatnonzero(is_suspect.sum(axis=0) > 1).tolist():
@@ -68,7 +75,9 @@ class LineSample:
         return found
 
     def class_columns(self) -> list[int]:
-        """The first and the last column, if they hold whole numbers where nearly all others hold fractions."""
+        """Find whether the first or the last column looks like classes: whole numbers, where most columns have
+        fractions.
+        """
         values = np.nan_to_num(self.numbers)
         is_whole = (values == np.round(values)).all(axis=0)
         varies = (values != 0).any(axis=0)
@@ -78,6 +87,7 @@ class LineSample:
         ends = [column for column in (0, self.width - 1) if is_class[column]]
         if 2 * inner.sum() > len(inner):
             return ends
-        # Pixels are whole numbers too, but a picture has one column fewer, and its corners are blank or bright.
+        # Pixels are whole numbers too. A row of pixels and a class has one column more than a usual picture, and the
+        # class is a small number, whereas a corner pixel is blank or bright.
         is_picture = self.width - 1 in _PICTURE_SIZES
         return [column for column in ends if is_picture and 0 < values[:, column].max() <= _MOST_CLASSES][:1]

@@ -1,4 +1,4 @@
-"""Arrow's nested lists, taken apart into their lengths and their values."""
+"""Takes a column of Arrow's nested lists apart into the lists' lengths and their values, for ``arrow_columns``."""
 
 from __future__ import annotations
 
@@ -16,18 +16,19 @@ _UNEVEN = "the lists within one of its rows differ in length, or some are missin
 
 
 class UnusableColumn(Exception):
-    """Says why a column cannot be a field."""
+    """Its message says why a column cannot be a field."""
 
 
 @dataclass
 class FlatColumn:
-    """A column as the values of its rows end to end."""
+    """A column as one flat array of the values of all its rows, with the lengths of the lists that held them."""
 
     values: Any
-    #: For each level of lists, from the outside in: their lengths, and which are there, or None if all are.
+    #: For each level of lists, from the outside in: the length of each list.
     counts: list[Array]
+    #: For each level: a mask of the lists that are not null, or None if none is null.
     present: list[Array | None]
-    #: The shape of a row, where the column's type declares it and each row is one flat list.
+    #: For Arrow's tensor type, which stores each row as one flat list: the shape of a row.
     tensor: tuple[int, ...] | None
 
     @classmethod
@@ -45,7 +46,7 @@ class FlatColumn:
 
     @property
     def lengths(self) -> Shape | None:
-        """None if no row tells. An axis whose lists differ in length is None."""
+        """The shape of a row, with None for an axis whose lists differ in length. It is None if no row has a value."""
         if not self.counts:
             return None if pa.types.is_null(self.values.type) else ()
         if not len(self.values):
@@ -62,7 +63,10 @@ class FlatColumn:
         return self.present[0] is None or bool(self.present[0].any())
 
     def row_shapes(self, shape: Shape) -> Array:
-        """A line for each row. Where a row has no list at some level, ``shape`` stands in."""
+        """The shape of each row, as an array of rows by axes.
+
+        ``shape`` fills in where a row has no list at some level.
+        """
         shapes = np.tile(np.array([size or 0 for size in shape], np.int64), (len(self.counts[0]), 1))
         if self.tensor:
             shapes[self.counts[0] > 0] = self.tensor
@@ -91,12 +95,12 @@ def _tensor_shape(kind: Any) -> tuple[int, ...] | None:
 
 
 def is_a_file(kind: Any) -> bool:
-    """Hugging Face keeps an image or a sound as its file's bytes, its path, or both."""
+    """Whether a type is the struct in which Hugging Face keeps an image or a sound: a file's bytes and its path."""
     return pa.types.is_struct(kind) and {member.name for member in kind} == {"bytes", "path"}
 
 
 def plain_array(column: Any) -> Any:
-    """One array, without a dictionary, an extension type or a file's path around its values."""
+    """A column as one array of its bare values, without chunks, a dictionary, an extension type or a file's path."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if getattr(column.type, "extension_name", "") == "arrow.uuid":

@@ -1,4 +1,8 @@
-"""Which columns of a table lie side by side in one field."""
+"""Chooses which columns of a table are stored side by side in one 2-D field, which is called a matrix.
+
+A matrix comes from a ``--field`` that lists columns (``a,b`` or ``f0..f79``) or says ``*``, and a wide table gets one
+by default.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +26,14 @@ from zarrloader.text import EVALUATION_NAMES, is_training_name, listing, plural,
 
 
 class MatrixColumns:
-    """``tables`` are by the names of their files, and ``base`` is the store that is appended to.
+    """The matrices of some tables.
+
+    ``tables`` has the tables by the names of their files, and ``base`` is the store that is appended to, if any.
 
     Attributes
     ----------
     columns : dict
-        The columns of each matrix, by the name of its variable.
+        The columns of each matrix, by the name of the matrix's variable.
     targets : list of str
         The columns that only the training tables have, or that look like the classes of a table without a header.
     """
@@ -50,17 +56,17 @@ class MatrixColumns:
 
         withheld = _only_in_training_tables(tables) if base is None else []
         self.targets = withheld or _class_columns(tables)
-        # A pair such as Kaggle's has an id to submit with. It is no feature, and would tell test rows from the others.
+        # Training and test tables such as Kaggle's have an id. It is no feature, and would give away the test rows.
         apart = [*withheld, *filter(is_an_id, names)] if withheld else []
-        self._apart = [name for name in names if name in apart or _left_out(name) in earlier]
+        self._left_out_columns = [name for name in names if name in apart or _left_out(name) in earlier]
         others = [name for name in types.numeric if name not in elsewhere]
         self.columns = dict(listed)
         if OTHER_NUMBERS in named and OTHER_NUMBERS not in names:
-            self.columns[OTHER_NUMBERS] = [name for name in others if name not in self._apart]
+            self.columns[OTHER_NUMBERS] = [name for name in others if name not in self._left_out_columns]
         if not named or (MATRIX_FIELD not in names and named & {MATRIX_FIELD, ONLY_VARIABLE}):
-            folded = self._wide(others) if base is None or named else self._as_in_store(others, base)
-            self.columns[MATRIX_FIELD if MATRIX_FIELD in folded or MATRIX_FIELD not in names else OTHER_NUMBERS] = (
-                folded
+            in_matrix = self._wide(others) if base is None or named else self._as_in_store(others, base)
+            self.columns[MATRIX_FIELD if MATRIX_FIELD in in_matrix or MATRIX_FIELD not in names else OTHER_NUMBERS] = (
+                in_matrix
             )
         self.columns = {variable: members for variable, members in self.columns.items() if members}
         if base is not None:
@@ -68,8 +74,8 @@ class MatrixColumns:
 
     @property
     def remembered(self) -> RecordedChoices:
-        """A later training table comes without a test table, and must be read as the first one was."""
-        return {_left_out(name): "yes" for name in self._apart}
+        """The columns that were left out, for the store. An appended training table has no test table to show them."""
+        return {_left_out(name): "yes" for name in self._left_out_columns}
 
     def _used(self, named: set[str]) -> set[str]:
         """The columns that a field takes, or would take if they were numbers."""
@@ -81,12 +87,16 @@ class MatrixColumns:
         return names if self._base is None else named | {name for _, name in _stored_features(self._base)}
 
     def _wide(self, numeric: list[str]) -> list[str]:
+        """The columns of a wide table's default matrix."""
         targets = self.targets if self._base is None and not self._requested.named else []
-        apart = {*self._apart, *targets, *self._requested.numbers}
+        apart = {*self._left_out_columns, *targets, *self._requested.numbers}
         return [name for name in columns_for_matrix(numeric) if name not in apart]
 
     def _as_in_store(self, numeric: list[str], base: Store) -> list[str]:
-        """Appended tables are folded as the first ones were, however many columns they have."""
+        """The columns of the default matrix in an append.
+
+        If the store has one, the new tables get it however narrow they are.
+        """
         stored = base.features(MATRIX_FIELD) if MATRIX_FIELD in base.fields else None
         if stored is None or (MATRIX_FIELD in self._types.names and MATRIX_FIELD not in numeric):
             return []
@@ -94,7 +104,10 @@ class MatrixColumns:
         return [name for name in numeric if name in features or (is_a_feature(name) and name not in own_fields)]
 
     def _require_stored_features(self, base: Store) -> None:
-        """A column that has become text would otherwise only seem to be lacking."""
+        """Stop if a column of a stored matrix holds text in the new tables.
+
+        It would otherwise be reported as absent.
+        """
         named, taken = self._requested.named, {name for members in self.columns.values() for name in members}
         others = set(self._types.names) - set(self._types.numeric) - taken
         for field, name in _stored_features(base) if others and (not named or OTHER_NUMBERS in named) else ():
@@ -105,7 +118,7 @@ class MatrixColumns:
                 )
 
     def notices(self) -> Iterator[str]:
-        """For a new store."""
+        """Yield notices about which columns the matrix has. They are printed only for a new store."""
         named, types = self._requested.named, self._types
         members = self.columns.get(OTHER_NUMBERS if named else next(iter(self.columns), MATRIX_FIELD))
         if not members:
@@ -119,7 +132,7 @@ class MatrixColumns:
             return
         in_fields = {*named, *types.indexes, *(name for each in self.columns.values() for name in each)}
         yield f"'*' stands for {which}."
-        if apart := [name for name in self._apart if name not in in_fields]:
+        if apart := [name for name in self._left_out_columns if name not in in_fields]:
             yield f"'*' leaves out ids, and what the test tables lack: {listing(apart, 8)}."
         if left_out := [name for name in types.names if name not in in_fields and name not in apart]:
             described = (name + types.example_of_text(name) for name in left_out)
@@ -129,20 +142,23 @@ class MatrixColumns:
 
 
 def _left_out(column: str) -> str:
+    """The key under which the store records that a column was left out of the matrix."""
     return f"* leaves out {column}"
 
 
 def _stored_features(base: Store) -> Iterator[tuple[str, str]]:
-    """Each with its field."""
+    """Yield the field and the name of every feature in a store."""
     for field in base.fields:
         if (features := base.features(field)) is not None:
             yield from ((field, name) for name in features.tolist())
 
 
 def _listed(text: str, names: list[str]) -> list[str]:
-    """The columns of ``f0..f79``, ``age,income`` or ``age,f0..f9``. Empty if the text is no such thing."""
-    parts = [part if part in names else part.strip() for part in ([text] if _run(text, names) else text.split(","))]
-    found = [[part] if part in names else _run(part, names) for part in parts]
+    """The columns that ``f0..f79``, ``age,income`` or ``age,f0..f9`` lists. The result is empty for any other text."""
+    parts = [
+        part if part in names else part.strip() for part in ([text] if _column_range(text, names) else text.split(","))
+    ]
+    found = [[part] if part in names else _column_range(part, names) for part in parts]
     if not any(found):
         return []
     if not all(found):
@@ -154,13 +170,13 @@ def _listed(text: str, names: list[str]) -> list[str]:
     return members
 
 
-def _run(text: str, names: list[str]) -> list[str]:
+def _column_range(text: str, names: list[str]) -> list[str]:
     first, _, last = text.partition("..")
     return names[names.index(first) : names.index(last) + 1] if first in names and last in names else []
 
 
 def _require_fit_for_a_matrix(text: str, members: list[str], types: ColumnTypes) -> None:
-    """Text becomes codes only where it is listed by name."""
+    """Check that the listed columns hold numbers. A text column is allowed, as codes, only if it is listed by name."""
     numeric, by_name = set(types.numeric), {part.strip() for part in text.split(",")}
     for name in members:
         if name not in numeric and name not in by_name:
@@ -170,6 +186,7 @@ def _require_fit_for_a_matrix(text: str, members: list[str], types: ColumnTypes)
 
 
 def _only_in_training_tables(tables: Mapping[str, TableFile]) -> list[str]:
+    """The columns that every training table has, and that some test or validation table lacks."""
     training = [table.columns for name, table in tables.items() if is_training_name(_in_words(name))]
     held_out = [table.columns for name, table in tables.items() if EVALUATION_NAMES & set(_in_words(name).split())]
     if not training or not held_out:
@@ -179,6 +196,7 @@ def _only_in_training_tables(tables: Mapping[str, TableFile]) -> list[str]:
 
 
 def _in_words(path: str) -> str:
+    """The words of a path in lower case, such as "my train csv" for "myTrain.csv"."""
     return " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)).lower()
 
 

@@ -1,4 +1,4 @@
-"""A text file cut into pages of whole lines, each of which can be read by itself."""
+"""Cuts a text file into pages. A page is about 4 MB of whole lines, which can be read and parsed by itself."""
 
 from __future__ import annotations
 
@@ -16,34 +16,39 @@ from zarrloader.tables.text_encoding import encoding_notice, encoding_of, is_utf
 
 PAGE_BYTES = 4 << 20
 _MOST_LINE_BYTES = 64 << 20
-#: The beginning of a file, which tells how it is laid out.
+#: This much of a file's beginning is read to find its encoding, dialect and header.
 _HEAD_BYTES = 64 << 10
 _QUOTE, _LF, _CR = b'"\n\r'
 
-#: Where the lines of some text end. It is told whether the file ends there too.
+#: Returns the positions at which the lines of a text end. Its second argument says whether the text ends the file.
 FindEnds = Callable[[bytes, bool], Array]
 
 
 class Page(NamedTuple):
+    """A page's range of bytes in the file, and its range of rows in the table."""
+
     offset: int
     size: int
     first_row: int
     rows: int
-    #: For delimited text: the number of its first line, and whether it has comments or the like among its rows.
+    #: For delimited text: the number of the page's first line, and whether it has lines that are not rows, such as
+    #: comments.
     first_line: int = 1
     has_other_lines: bool = False
 
 
 def page_number(pages: list[Page], row: int) -> int:
-    """Of the page that holds a row."""
+    """The number of the page that holds a row."""
     return bisect_right(pages, row, key=lambda page: page.first_row) - 1
 
 
 class StrayQuote(Exception):
-    """A cell begins with a quote, and does not end with one."""
+    """A cell begins with a quote but does not end with one. The argument is the text around the quote."""
 
 
 class TextEncoding(NamedTuple):
+    """A file's encoding. It is "ascii" until another character has been met."""
+
     name: str = "ascii"
     #: The byte order mark, without which a later page of UTF-16 cannot be decoded.
     mark: bytes = b""
@@ -54,7 +59,10 @@ class TextEncoding(NamedTuple):
 
 
 class PageReader:
-    """Goes through a file once, and gives its text as UTF-8. Offsets are those of the file."""
+    """Goes through a file once, and gives its text as UTF-8.
+
+    ``told`` is ``--encoding``. Offsets count the file's bytes.
+    """
 
     def __init__(self, file: OpenSource, told: str | None) -> None:
         self._file, self._told = file, told
@@ -63,13 +71,15 @@ class PageReader:
         head = file.bytes(0, min(file.size, _HEAD_BYTES))
         if told or not head.isascii():
             self._choose_encoding(head, 0)
-        #: Where the text begins.
+        #: The offset at which the text begins, after any byte order mark.
         self.start = len(self.encoding.mark)
         if b"\0" in self._read(self.start, b"", 8)[0][:2]:
             raise file.unread(f"it {not_text(told or 'UTF-8', 'in its first line')}")
 
     def _choose_encoding(self, raw: bytes, offset: int) -> None:
-        """From the first bytes of the file that are more than ASCII."""
+        """Choose the encoding from ``raw``, the first bytes of the file that are not all ASCII, which lie at
+        ``offset``.
+        """
         sample = raw
         if offset + len(raw) < self._file.size:  # the last character may be cut
             stops = (stop for stop in range(len(raw) & ~3, 0, -4) if raw[stop - 2 : stop].isascii())
@@ -81,7 +91,10 @@ class PageReader:
         self.notices += [said] if said else []
 
     def first_lines(self, least: int) -> bytes:
-        """The beginning of the text, with at least so many line ends if there are. Its last line may be cut."""
+        """The beginning of the text, with at least ``least`` line ends if the file has so many.
+
+        The last line may be cut.
+        """
         size = _HEAD_BYTES
         while True:
             text, _ = self._read(self.start, b"", size)
@@ -91,7 +104,7 @@ class PageReader:
                 return text
 
     def pages(self, offset: int, find_ends: FindEnds) -> Iterator[tuple[int, bytes, Array]]:
-        """Each page's offset, its text, and where its lines end in that."""
+        """Yield each page's offset in the file, its text, and the positions in that text at which its lines end."""
         rest = b""
         while offset < self._file.size:
             stop_if_abandoned()
@@ -115,11 +128,16 @@ class PageReader:
             offset += size
 
     def size_in_file(self, text: bytes) -> int:
+        """The number of bytes that some UTF-8 text has in the file's own encoding."""
         name = self.encoding.name
         return len(text) if self.encoding.is_utf8 else len(text.decode().encode(name)) - len("".encode(name))
 
     def _read(self, offset: int, known: bytes, size: int) -> tuple[bytes, bytes]:
-        """As UTF-8, and as in the file. A packed file is slow to step back in, so what is ``known`` is not read."""
+        """Read ``size`` bytes from ``offset``, and return them both as UTF-8 and as the file has them.
+
+        ``known`` has the first of these bytes, which are not read again, because going back in a compressed file is
+        slow.
+        """
         stop = min(self._file.size, offset + size)
         if known and self._file.path:
             known = b""
@@ -138,6 +156,7 @@ class PageReader:
 
 
 def read_page(file: OpenSource, page: Page, encoding: TextEncoding) -> bytes:
+    """Read a page's text as UTF-8."""
     raw = file.bytes(page.offset, page.size)
     if encoding.is_utf8:
         return raw
@@ -149,10 +168,10 @@ def line_ends(text: bytes, terminator: int) -> Array:
 
 
 def outside_quotes(text: bytes, places: Array, delimiters: bytes, is_last: bool) -> Array:
-    """Those of some places that lie in no quoted cell. The text begins with a line."""
+    """Keep those of ``places`` that do not lie inside a quoted cell. The text must begin at the start of a line."""
     if _QUOTE not in text:
         return places
-    characters = np.frombuffer(text + b"\n", np.uint8)  # also what comes before the first
+    characters = np.frombuffer(text + b"\n", np.uint8)  # index -1 is then a line end too
     quotes = np.flatnonzero(characters == _QUOTE)
     borders = np.zeros(256, bool)
     borders[[*delimiters, _LF, _CR, _QUOTE]] = True
@@ -166,7 +185,7 @@ def outside_quotes(text: bytes, places: Array, delimiters: bytes, is_last: bool)
 
 
 def _without_inner_quotes(text: bytes, quotes: Array, delimiters: bytes) -> Array:
-    """In a cell that does not begin with one, as in 5" nail, a quote is a character like any other."""
+    """Drop the quotes in cells that do not begin with one, as in ``5" nail``. They are ordinary characters."""
     kept: list[int] = []
     for at in quotes.tolist():
         is_open = len(kept) % 2 == 1

@@ -1,4 +1,4 @@
-"""Parquet. Its footer tells most of what a header must, and the rest is read from the columns that need it."""
+"""Reads Parquet. Its metadata tells most of what the survey needs, so only some columns have to be read for that."""
 
 from __future__ import annotations
 
@@ -19,12 +19,14 @@ from zarrloader.tables import arrow_columns
 from zarrloader.tables.arrow_columns import ArrowSurvey
 from zarrloader.tables.table import TableFile, TableOptions, TableRows
 
-#: Each column of a batch costs some calls, so a wide table needs large batches. A glance needs only a few rows.
+#: The size of a record batch. Each column of a batch costs some calls, so a wide table needs large ones. A preview
+#: needs only a few rows.
 _BATCH_BYTES, _PREVIEW_BYTES = 16 << 20, 1 << 20
-#: A dictionary makes long texts and lists look short, so few rows of them are read at a time.
-_MOST_ROWS, _MOST_UNSEEN_ROWS = 1 << 16, 1 << 11
-#: Each column is read through a buffer. Without one, a whole row group would be in memory.
-#: Only where each read is a request is a large one worth its memory.
+#: The most rows in a record batch. Dictionary encoding makes long texts and lists look small in the metadata, so they
+#: get the lower limit.
+_MOST_ROWS, _MOST_ROWS_OF_UNKNOWN_SIZE = 1 << 16, 1 << 11
+#: Each column is read through a buffer, because otherwise a whole row group would be in memory. A large buffer is worth
+#: its memory only in a bucket, where each read is a request.
 _LEAST_BUFFER_BYTES, _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 << 10, 64 << 10, 1 << 20
 
 
@@ -32,6 +34,7 @@ class Parquet(TableFile):
     def __init__(self, reader: Any) -> None:
         metadata = reader.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        #: The first row of each row group, and then the number of rows.
         self._firsts: list[int] = offsets_of([group.num_rows for group in groups]).tolist()
         self._stored_row_bytes = max((group.total_byte_size / max(1, group.num_rows) for group in groups), default=1)
         types = arrow_columns.leaf_types(reader.schema_arrow)
@@ -47,7 +50,11 @@ class Parquet(TableFile):
 
     def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
         row_bytes = sum(each.row_bytes for each in wanted.values())
-        most = _MOST_UNSEEN_ROWS if any(each.dtype == TEXT or each.elements for each in wanted.values()) else _MOST_ROWS
+        most = (
+            _MOST_ROWS_OF_UNKNOWN_SIZE
+            if any(each.dtype == TEXT or each.elements for each in wanted.values())
+            else _MOST_ROWS
+        )
         start = self.nearest_start(row)
         for batch in self.batches(file, row, wanted, row_bytes, most):
             stop = start + batch.num_rows
@@ -59,6 +66,7 @@ class Parquet(TableFile):
             start = stop
 
     def batches(self, file: OpenSource, row: int, names: Iterable[str], row_bytes: float, most: int) -> Iterator[Any]:
+        """Yield record batches of the named columns, from the start of the row group that holds ``row``."""
         outermost = list(dict.fromkeys(self._outermost[name] for name in names))
         batch_bytes = _PREVIEW_BYTES if file.is_preview else min(_BATCH_BYTES, file.budget // 2)
         size = batch_bytes / max(1, row_bytes, self._stored_row_bytes)
@@ -83,6 +91,7 @@ def _open(file: OpenSource, columns: int) -> Any:
 
 
 def describe(file: OpenSource, options: TableOptions) -> TableFile:
+    """Survey a file. Only the columns whose type depends on their values are read, such as lists and integers."""
     reader = _open(file, 1)
     table = Parquet(reader)
     table.notices = arrow_columns.notices_of(reader.schema_arrow, file.source.url)
@@ -96,7 +105,7 @@ def describe(file: OpenSource, options: TableOptions) -> TableFile:
 
     found: dict[str, ArrowSurvey] = {}
     seen = 0
-    for batch in table.batches(file, 0, unknown, 1, _MOST_UNSEEN_ROWS) if unknown else ():
+    for batch in table.batches(file, 0, unknown, 1, _MOST_ROWS_OF_UNKNOWN_SIZE) if unknown else ():
         arrow_columns.survey_all(batch, found)
         seen += batch.num_rows
         if options.quick_survey and all(each.lengths is not None for each in found.values()):
@@ -107,7 +116,7 @@ def describe(file: OpenSource, options: TableOptions) -> TableFile:
 
 
 def _from_statistics(reader: Any, columns: Mapping[str, ArrowSurvey]) -> dict[str, ArrowSurvey]:
-    """Those columns of plain integers and flags for which every row group counts its nulls."""
+    """Survey integer and boolean columns from the metadata alone, if every row group has counted their nulls."""
     metadata, found = reader.metadata, {}
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     for number in range(metadata.num_columns):

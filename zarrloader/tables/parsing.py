@@ -1,7 +1,8 @@
-"""Cells that are held in memory as text, typed as the cells of a data table are.
+"""Gives types to text cells that are in memory, by the same rules as for a data table.
 
-``wanted`` is the type that ``--dtype`` or the store that is appended to gives a column, if either does. ``TEXT`` keeps
-the cells as they are spelt, and with a type of numbers 007 is 7. The caller casts the result to that type.
+Label tables and the names of folders are parsed here. In every function, ``wanted`` is the type that ``--dtype`` or an
+existing store gives a column, if either does. With ``TEXT`` the cells stay as they are, and with a numeric type 007
+becomes 7. The caller casts the result to that type.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType, text_array
 from zarrloader.tables.table import RequestedTypes, UnclearTable
 
-#: No other text is a number, a time or a flag, so most names of folders need no pyarrow.
+#: Text without a match cannot be a number, a time or a flag. So most folder names are typed without importing pyarrow.
 _MAY_BE_A_VALUE = re.compile(r"[0-9]|^(true|false|wahr|falsch|vrai|faux|verdadero|falso)$", re.IGNORECASE)
 
 
@@ -25,7 +26,7 @@ class ParsedColumns(NamedTuple):
 
 
 def as_text(cells: Sequence[str]) -> Array:
-    """An empty cell is missing."""
+    """Keep cells as text. An empty cell becomes a missing value."""
     return text_array([cell or None for cell in cells])
 
 
@@ -38,10 +39,10 @@ def parse_columns(
     delimiter: str = "",
     places: Sequence[str] = (),
 ) -> ParsedColumns:
-    """Type the columns of one table, which tell one another their decimal mark.
+    """Parse the columns of one table together, so that one column can show the decimal mark of another.
 
-    ``missing`` has further spellings of a missing value, and ``places`` the ``Line.place`` of each cell. Raises
-    ``UnclearTable`` for a stray word among numbers, also where numbers are wanted.
+    ``missing`` has further spellings of a missing value, and ``places`` has the ``Line.place`` of each row. A stray
+    word among numbers raises ``UnclearTable``, even if numbers are wanted.
     """
     import pyarrow as pa
 
@@ -59,17 +60,20 @@ def parse_columns(
     texts = frozenset(name for name, dtype in stored.items() if dtype == TEXT)
     types = ColumnTypes({origin: TextColumns(surveyed, delimiter)}, RequestedTypes(texts=texts, stored=stored), {})
     types.require_no_stray_words(columns)
-    values = {name: cell_formats.convert(column, types.spelling(name)) for name, column in strings.items()}
+    values = {name: cell_formats.convert(column, types.cell_format(name)) for name, column in strings.items()}
     return ParsedColumns(values, list(types.notices(columns)))
 
 
 def parse_cells(cells: Sequence[str], origin: str, wanted: DType | None = None) -> Array:
-    """One column by itself."""
+    """Parse a single column."""
     return parse_columns({"its values": cells}, origin, {"its values": wanted}).values["its values"]
 
 
 def parse_names(names: Sequence[str], wanted: DType | None = None) -> Array:
-    """The values in paths: of folders and placeholders. A name is never missing, and a stray word makes all text."""
+    """Parse the values that come from paths: the names of folders, and what a pattern's placeholders match.
+
+    A name such as NA is never missing, and one name that is a word makes all the names text.
+    """
     distinct = {name: number for number, name in enumerate(dict.fromkeys(names))}
     if wanted == TEXT or not distinct or not all(_MAY_BE_A_VALUE.search(name) for name in distinct if name):
         return as_text(names)
@@ -84,7 +88,7 @@ def parse_names(names: Sequence[str], wanted: DType | None = None) -> Array:
 
 
 def parse_partitions(names: Sequence[str], wanted: DType | None = None) -> Array:
-    """The values of ``key=value`` folders. Months such as 01 are numbers, and longer runs after a zero are not."""
+    """Parse the values of ``key=value`` folders. A month such as 01 is a number, but 007 stays text."""
     if not all(re.fullmatch("([+-]?[1-9][0-9]*|0[0-9]?)?", name) for name in set(names)) and wanted is None:
         return as_text(names)
     return parse_names(names, np.dtype(np.int64) if wanted is None else wanted)

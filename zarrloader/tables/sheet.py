@@ -1,4 +1,4 @@
-"""A workbook as a data table. Its sheet is read as the CSV file that a spreadsheet would save."""
+"""Reads a workbook as a data table, by turning its sheet into CSV text and reading that."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from zarrloader.text import listing
 
 
 class _SavedAsCsv(OpenSource):
+    """Pretends to be an open CSV file with the workbook's cells. Sheets with the same header are joined."""
+
     def __init__(self, book: OpenSource) -> None:
         self.source, self.path = book.source, book.source.url
         try:

@@ -1,7 +1,7 @@
-"""A table that is held whole, as lines of raw cells: a label table, a list of names, or the data of ``add_fields``.
+"""Reads a table that is held in memory as lines of text cells: a label table, a list of names, or new fields.
 
-Such a table is joined to something else, which tells best how it is meant. So it comes in every way in which it can
-be cut into cells, and its header is not chosen yet.
+Such a table is joined to files or rows, and a successful join is the best sign of how it is meant. So this module
+offers every way to cut it into cells, and leaves the choice of a way and of the header to ``ingestion.labels``.
 """
 
 from __future__ import annotations
@@ -18,23 +18,26 @@ from zarrloader.tables.grid import DELIMITERS, SPACES, CellGrid, Line, cell_text
 from zarrloader.tables.json_labels import json_grid
 from zarrloader.tables.text_encoding import encoding_notice, encoding_of, not_text
 
-#: Where paths or labels hold spaces, a line is cut once: after an extension, its first word, or before its last.
+#: The ways to cut a line in two if paths or labels hold spaces: after a file's extension, after the first word, or
+#: before the last word.
 _CUTS = (re.compile(r"(.*?\.[A-Za-z]\w*) +(.*)"), re.compile(r"(\S+) +(.*)"), re.compile(r"(.*\S) +(\S+)"))
 
 
 @dataclass(frozen=True)
 class SmallTable:
-    #: As ``--labels`` takes it.
+    """A table in memory that has not been cut into cells for good."""
+
+    #: The table's name, as ``--labels`` takes it.
     origin: str
-    #: Delimited text has text, and every other table has sheets.
+    #: Delimited text is kept in ``text``. Every other kind of table is kept in ``sheets``.
     text: str = ""
     sheets: tuple[CellGrid, ...] = ()
-    #: Sheets with the same header, as one table.
+    #: For each set of sheets with the same header, one table of all their lines.
     stacks: tuple[CellGrid, ...] = ()
     encoding_notice: str | None = None
 
     def grids(self) -> Iterator[list[CellGrid]]:
-        """The ways to cut the table into cells. Each list is for when those before it will not do."""
+        """Yield lists of the ways to cut the table into cells. A later list is tried only if no earlier way fits."""
         if self.sheets:
             yield [*self.stacks, *self.sheets]
         else:
@@ -42,13 +45,13 @@ class SmallTable:
             yield self._spaced
 
     def titles(self) -> set[str]:
-        """What any column may be called, in lower case."""
+        """Every text that may be the name of a column, in lower case."""
         grids = (grid for grids in self.grids() for grid in grids)
         return {title for grid in grids for column in range(grid.width) for title in grid.titles(column)}
 
     @cached_property
     def whole_lines(self) -> CellGrid:
-        """The text as a single column, as a list of names is meant."""
+        """The text as a single column, as in a list of names."""
         return self._grid([[row] for row in text_lines(self.text)], "")
 
     @cached_property
@@ -58,7 +61,10 @@ class SmallTable:
 
     @cached_property
     def _spaced(self) -> list[CellGrid]:
-        """The likeliest first. A clearly delimited table has none, since a first word might pass for a name there."""
+        """The ways to cut at spaces, with the likeliest first.
+
+        A clearly delimited table has none, because the first word of a line might then pass for a sample's name.
+        """
         for grid in self._delimited:
             if len({len(line.cells) for line in grid.lines}) == 1 and grid.width > 1:
                 return []
@@ -77,13 +83,13 @@ class SmallTable:
 
 
 def _is_even(grid: CellGrid) -> bool:
-    """Whether all lines but titles have as many cells. The header may lack a name for the first column."""
+    """Whether all lines apart from titles have the same number of cells. The header may lack a first cell."""
     widths = [len(line.cells) for line in grid.lines if len(line.cells) > 1]
     return bool(widths) and set(widths[1:]) <= {widths[-1]} and widths[-1] - widths[0] in (0, len(widths) > 2)
 
 
 def read_small_table(data: bytes, origin: str, encoding: str | None = None, sheet: str | None = None) -> SmallTable:
-    """From the bytes of delimited text, JSON, a workbook, Parquet or Feather. Messages call it ``origin``."""
+    """Read the bytes of delimited text, JSON, a workbook, Parquet or Feather. Messages call the table ``origin``."""
     if data.startswith(workbook.MAGICS):
         sheets = workbook.read_sheets(data, origin, sheet)
         named = origin if sheet is None else f"{origin}{workbook.SHEET_MARK}{sheet}"

@@ -1,4 +1,4 @@
-"""What every format of tables gives."""
+"""``TableFile``, which the reader of every table format returns, and the options and errors that those readers share."""
 
 from __future__ import annotations
 
@@ -16,44 +16,48 @@ if TYPE_CHECKING:
     from zarrloader.sources.file import OpenSource
 
 MOST_COLUMNS = 100_000
-#: Of a header, and of a footer.
+#: The most lines that ``--header`` or ``--footer`` may skip.
 MOST_HEADER_LINES = 1000
-#: What a store records of its first tables, so that later ones are read alike: their decimal mark, for example.
+#: The choices that a store records about its first tables, such as their decimal mark, so that appended tables are read
+#: alike.
 RecordedChoices = dict[str, str]
 
 
 class TableOptions(NamedTuple):
+    """The options of an ingest that affect how a table is surveyed."""
+
     encoding: str | None = None
-    #: Whether types may be taken from a large table's first rows. Every value is checked when it is read.
+    #: Whether the types may be taken from a large table's first rows. Every value is still checked when it is read, and
+    #: one that does not fit raises ``NeedsFullSurvey``.
     quick_survey: bool = False
-    #: How many lines of a text table come before its first row and after its last. None where that is to be found.
+    #: How many lines of a text table come before its first row, and after its last. With None, the reader finds out.
     header: int | None = None
     footer: int | None = None
-    #: Further spellings of a missing value.
+    #: The texts that ``--missing`` declares to be missing values.
     missing: tuple[str, ...] = ()
-    #: The columns for which ``--dtype`` is given, so that a word in them needs no explanation.
+    #: The columns that have a ``--dtype``. A word in such a column is no reason to stop.
     with_dtype: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class RequestedTypes:
-    """What the options, and the store that is appended to, ask of some tables' columns."""
+    """What the options, and the store that is appended to, require of the tables' columns."""
 
     #: The columns and matrices that ``--field`` names.
     named: frozenset[str] = frozenset()
-    #: The columns that keep their spelling, and those that are numbers whatever else they hold.
+    #: The columns that stay text, and those that become numbers whatever else they hold.
     texts: frozenset[str] = frozenset()
     numbers: frozenset[str] = frozenset()
-    #: For a column, the type of its field in the store.
+    #: For each column that the store has already, the type of its field.
     stored: Mapping[str, DType] = field(default_factory=dict)
-    #: The columns whose lists may differ in length, or whose strings are bytes, whatever these tables show.
+    #: The columns that must be ragged, or bytes, even if these tables alone would not make them so.
     ragged: frozenset[str] = frozenset()
 
 
 class SuggestedOptions(NamedTuple):
-    """Options that settle what is unclear about a table."""
+    """Options that would settle what is unclear about a table, for the error to suggest."""
 
-    #: Such as "If it is a row".
+    #: When they are the right ones, such as "If it is a row".
     condition: str
     header: int | None = None
     footer: int | None = None
@@ -71,7 +75,7 @@ class SuggestedOptions(NamedTuple):
 
 
 class UnclearTable(SourceError):
-    """A healthy table can be read in several ways. The likeliest of ``ways`` comes first."""
+    """A healthy table could be read in several ways. ``ways`` has the options for each, with the likeliest first."""
 
     def __init__(self, cause: str, ways: Sequence[SuggestedOptions]) -> None:
         super().__init__(cause, ways)
@@ -82,11 +86,11 @@ class UnclearTable(SourceError):
 
 
 class NeedsFullSurvey(SourceError):
-    """A value does not fit the type that the first rows gave its column, so all rows must be surveyed."""
+    """A value does not fit the type that a quick survey gave its column. Ingest starts again and surveys all rows."""
 
 
 class TableRows(NamedTuple):
-    """Consecutive rows of some columns, each an array or ``Ragged``."""
+    """The rows from ``start`` to ``stop`` of some columns. Each column is an array or a ``Ragged``."""
 
     start: int
     stop: int
@@ -94,30 +98,36 @@ class TableRows(NamedTuple):
 
 
 class TableFile(ABC):
-    """One file's. Holds no open handle, so it can be pickled."""
+    """One surveyed table file. It holds no open handle, so it can be pickled and sent to workers."""
 
     rows: int
-    #: What the values of each column have shown, in the file's order: ``Cells`` for text, and else ``Typed``.
+    #: The survey of each column, in the file's order: a ``CellSurvey`` for delimited text, and otherwise an
+    #: ``ArrowSurvey``.
     columns: dict[str, Any]
-    #: Whether that is from all the rows.
+    #: Whether the surveys cover all the rows.
     is_fully_surveyed: bool = True
-    #: The columns that only number the rows, as a data frame's index does.
+    #: The columns that hold a data frame's index.
     indexes: tuple[str, ...] = ()
-    #: What sets the cells apart, in delimited text.
+    #: The delimiter of delimited text, or None for any other format.
     delimiter: str | None = None
-    #: Without a header, columns are known only by their places. Those at either end may look like classes.
+    #: Whether the columns have names of their own.
     has_header: bool = True
+    #: In a table without a header, the first or last column if it looks like classes.
     class_columns: tuple[str, ...] = ()
-    #: By option, for ``--header`` and ``--footer``: a line that it passes over and that looks like a row, if any does.
+    #: For ``--header`` and ``--footer``: a description of a skipped line that looks like a row, or None if the skipped
+    #: lines do not.
     skipped_by_option: Mapping[str, str | None] = MappingProxyType({})
-    #: By column, a number that probably stands for a missing value.
+    #: For some columns, a number such as -999 that probably stands for a missing value.
     sentinels: Mapping[str, str] = MappingProxyType({})
     notices: list[str]
 
     @abstractmethod
     def nearest_start(self, row: int) -> int:
-        """The nearest row up to this one at which reading can begin."""
+        """The last row at or before this one at which reading can begin."""
 
     @abstractmethod
     def blocks(self, file: OpenSource, row: int, wanted: Mapping[str, Any]) -> Generator[TableRows, None, None]:
-        """From a row or an earlier one. ``wanted`` has a ``Spelling`` or a ``Typed`` for each column to read."""
+        """Yield the wanted columns a few MB at a time, from ``row`` or an earlier row to the table's end.
+
+        ``wanted`` has the ``CellFormat`` or the ``ArrowSurvey`` of each column to read.
+        """

@@ -1,4 +1,4 @@
-"""A text table's bytes as text."""
+"""Chooses the character encoding of a text table, and words the messages about it. ``told`` is ``--encoding``."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import codecs
 import re
 
 ADVICE = "such as --encoding gbk, cp1251, shift_jis or utf-16-le"
-#: The first of these that fits is taken; UTF-16 and UTF-32 fit only after their byte order mark.
+#: The first of these that fits is taken. UTF-16 and UTF-32 fit only if the text begins with their byte order mark.
 _ASSUMED_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ASCII = bytes(range(128))
 #: Western words have their accented letters among plain ones. Russian, Greek or Chinese words have no plain ones.
@@ -15,10 +15,14 @@ _WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f][^\s,;|]{0,20}")
 
 
 def encoding_of(data: bytes, told: str | None) -> str:
-    """A byte order mark outranks what the user has told. Bytes that fit nothing then fail to decode as UTF-8."""
+    """Choose the encoding of some bytes. A byte order mark outranks ``told``.
+
+    If nothing fits, the result is UTF-8, and decoding then fails with an error that says where.
+    """
     from charset_normalizer import from_bytes
 
-    # On a few short labels its statistics take French for Big5, and even UTF-8 for Windows-1252. They get one byte.
+    # On a few short labels the library's statistics take French for Big5, and even UTF-8 for Windows-1252.
+    # So they are shown only one byte, and the library just tests which encodings can decode the text.
     best = from_bytes(data, steps=1, chunk_size=1, cp_isolation=_ASSUMED_ENCODINGS, preemptive_behaviour=False).best()
     if best and best.encoding == "cp1252" and _has_another_alphabet(data):
         best = None
@@ -36,11 +40,12 @@ def is_utf8(encoding: str) -> bool:
 
 
 def not_text(encoding: str, where: str) -> str:
-    """The cause and the next step, to follow the name of a file."""
+    """The message for text that cannot be decoded. It follows the name of the file."""
     return f"is not {encoding.replace('_', '-')} text {where}. Name its encoding, {ADVICE}"
 
 
 def encoding_notice(origin: str, text: str, used: str, told: str | None) -> str | None:
+    """A notice that a table is not UTF-8, with a word from it by which the user can check the encoding."""
     if is_utf8(used):
         return None
     beyond = re.search(r"[^\x00-\x7f]", text)

@@ -1,4 +1,7 @@
-"""The variables of tables: one for each column, and matrices of many."""
+"""Makes the variables of surveyed tables: one for each column, and one for each matrix of columns.
+
+``ingestion.tables`` calls this once all headers are read. From then on, a table is like any other file with variables.
+"""
 
 from __future__ import annotations
 
@@ -29,16 +32,17 @@ _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a fiel
 
 
 class TableVariables:
-    """For tables that continue one another.
+    """The variables of a group of tables that hold rows of the same fields.
 
-    ``partitions`` has the values of each file's ``key=value`` folders, and ``base`` is the store that is appended to.
+    ``partitions`` has, for each key of ``key=value`` folders, the value for each file. ``base`` is the store that is
+    appended to, if any, and ``earlier`` is what that store has recorded.
 
     Attributes
     ----------
     taken : set of str
         The columns that are read.
     remembered : dict
-        ``earlier``, and what these tables add to it.
+        The choices for the store to record: those in ``earlier``, and those made for these tables.
     """
 
     def __init__(
@@ -60,10 +64,12 @@ class TableVariables:
             if key in named - columns
         }
         in_matrices = dict.fromkeys(name for members in self.matrices.columns.values() for name in members)
-        # What is unknown may be a pattern, or a mistake for which any column may be the suggestion.
-        is_vague = bool(named - {ONLY_VARIABLE, *self.matrices.columns, *self._partitions, *columns})
-        self._folded = set() if is_vague else in_matrices.keys() - named
-        self.taken = columns if is_vague or not named or ONLY_VARIABLE in named else columns & {*named, *in_matrices}
+        # An unknown name may be a pattern, or a typing mistake. Either needs every column to be a variable.
+        has_unknown_names = bool(named - {ONLY_VARIABLE, *self.matrices.columns, *self._partitions, *columns})
+        self._only_in_matrices = set() if has_unknown_names else in_matrices.keys() - named
+        self.taken = (
+            columns if has_unknown_names or not named or ONLY_VARIABLE in named else columns & {*named, *in_matrices}
+        )
         self._codes = {name: self._codes_of(name, earlier) for name in in_matrices if types.scalar_dtype(name) == TEXT}
         codes = {_codes_key(name): " ".join(each.digests) for name, each in self._codes.items()}
         self.remembered = types.formats | self.matrices.remembered | earlier | codes
@@ -75,7 +81,10 @@ class TableVariables:
                 self.notices.append(f"{name} becomes codes: {listing(meanings, 6)}.")
 
     def _codes_of(self, name: str, earlier: RecordedChoices) -> ColumnCodes:
-        """This takes a pass over the column, since a code must be known before any row is written."""
+        """Assign a text column's codes.
+
+        This takes a pass over the column, as they must be known before any row is written.
+        """
 
         def blocks() -> Iterator[Array]:
             for (source, _), table in zip(self._files, self._tables.values()):
@@ -91,7 +100,7 @@ class TableVariables:
         return assign_codes(name, blocks(), declared, earlier.get(_codes_key(name), "").split())
 
     def contents(self) -> Iterator[Contents]:
-        """Those of each file, with their variables."""
+        """Yield the contents of each file, with their variables filled in."""
         for number, ((_, contents), table) in enumerate(zip(self._files, self._tables.values())):
             found = list(self._variables(table, number))
             variables = [each for each in found if isinstance(each, Variable)]
@@ -102,26 +111,26 @@ class TableVariables:
     def _variables(self, table: TableFile, number: int) -> Iterator[Variable | Skipped]:
         types, codes = self.types, self._codes
         read = [name for name in table.columns if name in self.taken and not types.refusal(name)]
-        selection = WantedColumns(table, {name: types.of(table, name) for name in read})
+        wanted = WantedColumns(table, {name: types.of(table, name) for name in read})
         for name, members in self.matrices.columns.items():
             dtype = reduce(np.promote_types, {(codes.get(each) or types.of(table, each)).dtype for each in members})
-            matrix = MatrixData(selection, members, dtype, _EXACT.apply, codes)
+            matrix = MatrixData(wanted, members, dtype, _EXACT.apply, codes)
             yield Variable(name, matrix, "main", MATRIX_FIELD, axis=0, features=tuple(members))
         for name in types.names:
             if refusal := types.refusal(name):
                 yield Skipped(name, refusal, nbytes=table.columns.get(name, ArrowSurvey()).nbytes)
-            elif name not in self._folded:
-                yield (column := self._column(selection, name))
+            elif name not in self._only_in_matrices:
+                yield (column := self._column(wanted, name))
                 if column.data.elements and column.data.elements.content == "audio":
                     yield self._sample_rates(column)
         for key, values in self._partitions.items():
             yield Variable(key, Constant(table.rows, values[number : number + 1]), field=key, axis=0)
 
-    def _column(self, selection: WantedColumns, name: str) -> Variable:
-        table, how = selection.table, self.types.of(selection.table, name)
+    def _column(self, wanted: WantedColumns, name: str) -> Variable:
+        table, how = wanted.table, self.types.of(wanted.table, name)
         data: Data
         if name in table.columns:
-            data = ColumnData(selection, name, how)
+            data = ColumnData(wanted, name, how)
         elif isinstance(how, ArrowSurvey) and how.elements:
             data = EmptyRows(table.rows, how.dtype, how.elements)
         else:
@@ -137,7 +146,7 @@ class TableVariables:
 
     def _role(self, name: str) -> Role:
         if not self._requested.named:
-            return "column"  # which appended tables may lack
+            return "column"  # with this role, an appended table may lack the column
         return "hidden" if name in self.types.indexes else "plain"
 
 

@@ -1,4 +1,4 @@
-"""The sheets of an Excel or OpenDocument workbook, with each cell as the text that a CSV file would hold."""
+"""Reads the sheets of an Excel or OpenDocument workbook. Each cell becomes the text that a CSV file would hold."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from zarrloader.errors import SourceError
 from zarrloader.tables.grid import CellGrid, Line, cell_text
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, listing, suggest
 
-#: A zip archive, and the container of the older .xls.
+#: The first bytes of a zip archive, and of the container that the older .xls format uses.
 MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-#: Between a workbook's path and the name of one of its sheets.
+#: This separates a workbook's path from the name of a sheet, as in ``labels.xlsx::train``.
 SHEET_MARK = "::"
 _SPLIT = "split"
 
 
 def read_sheets(data: bytes, origin: str, chosen: str | None) -> dict[str, CellGrid]:
-    """The chosen sheet, or else all that are visible and not empty."""
+    """Read the chosen sheet, or else all the sheets that are visible and not empty."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -50,7 +50,7 @@ def _lines(sheet: Any) -> list[Line]:
 
 
 def stacked(sheets: dict[str, CellGrid], origin: str) -> list[CellGrid]:
-    """One table for each set of sheets that have the same header."""
+    """Join each set of sheets that have the same header into one table."""
     alike: dict[tuple[str, ...], dict[str, CellGrid]] = defaultdict(dict)
     for name, grid in sheets.items():
         alike[tuple(_header(grid).cells)][name] = grid
@@ -58,11 +58,12 @@ def stacked(sheets: dict[str, CellGrid], origin: str) -> list[CellGrid]:
 
 
 def _header(grid: CellGrid) -> Line:
-    """The first of the fullest lines, since titles have fewer cells."""
+    """Guess a sheet's header: the first of the lines with the most cells, since titles have fewer."""
     return max(grid.lines, key=lambda line: sum(map(bool, line.cells)))
 
 
 def _stack(header: list[str], sheets: dict[str, CellGrid], origin: str) -> CellGrid:
+    """Join sheets below one header. If the sheets are named like splits, their names become the column "split"."""
     named_as_splits = all(name.lower() in TRAINING_NAMES | EVALUATION_NAMES for name in sheets)
     adds_split = named_as_splits and _SPLIT not in header
     lines = [Line(0, [*header, _SPLIT] if adds_split else header)]

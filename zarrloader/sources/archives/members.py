@@ -1,4 +1,4 @@
-"""What the listers of zip and tar archives share."""
+"""Checks on the members of an archive, which ``zips`` and ``tars`` share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from zarrloader.sources.protocol import MOST_ELEMENTS
 
 
 def member_path(archive: OpenSource, written: str) -> str:
-    """A member's path without ``./`` or a leading slash. As part of a URL, it must stay below the archive."""
+    """A member's path without ``./`` or a leading slash.
+
+    A path with ``..`` is refused, as it could leave the archive.
+    """
     parts = [part for part in written.split("/") if part not in ("", ".")]
     if ".." in parts or not parts:
         raise archive.unread(f"the path of its member {written!r} leads out of it. Unpack it first, with care")
@@ -23,5 +26,5 @@ def check_count(archive: OpenSource, count: int) -> None:
 
 
 def with_refusal(member: Source, cause: str) -> Source:
-    """A member that stops an ingest only if it is wanted."""
+    """Mark a member as unreadable. The error is raised only if the ingest wants that member."""
     return replace(member, refusal=UnreadSource(member.url, cause))

@@ -1,4 +1,4 @@
-"""The members of a tar archive, plain or compressed, from one pass over it."""
+"""Lists the members of a plain or compressed tar archive as sources, in one pass over the archive."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MOST_LINKS_IN_A_ROW = 8
 
 
 def list_members(file: OpenSource) -> list[Source]:
-    """In the archive's order. Of members with one path the last counts, as when it is unpacked."""
+    """The members in the archive's order. If several have the same path, the last one counts, as in unpacking."""
     source = file.source
     coding = coding_of(file.bytes(0, min(file.size, SIGNATURE_BYTES)))
     if coding != "plain":
@@ -43,6 +43,8 @@ def list_members(file: OpenSource) -> list[Source]:
 
 
 class _HeaderReader(FileObject):
+    """The file that tarfile reads. It refuses reads that are too large for a header."""
+
     def read(self, size: int = -1) -> bytes:
         if not 0 <= size <= _MOST_HEADER_BYTES:
             raise ValueError(f"a header claims {size:,} bytes, and the limit is {_MOST_HEADER_BYTES:,}")
@@ -56,7 +58,7 @@ def _entries(archive: OpenSource) -> Iterator[tarfile.TarInfo]:
         if entry.size < 0 or opened.offset <= end:
             raise archive.damaged(f"its member {entry.name} has an impossible size")
         end = opened.offset
-        opened.members.clear()  # or it would keep them all
+        opened.members.clear()  # tarfile would otherwise keep every entry in memory
         yield entry
     # tarfile takes a broken or missing header for the end, which would lose the members after it in silence.
     archive.require_size(end + tarfile.BLOCKSIZE)
@@ -78,7 +80,7 @@ def _member(archive: OpenSource, entry: tarfile.TarInfo, position: int, earlier:
 
 
 def _followed(member: Source, members: dict[str, Source], links: dict[str, str]) -> Source:
-    """A symbolic link as the file that it leads to, if that is in the archive."""
+    """Replace a symbolic link by the member that it leads to. Any other member, or a link to nothing, is unchanged."""
     path = member.inside
     for _ in range(_MOST_LINKS_IN_A_ROW):
         path = links.get(path, path)

@@ -1,6 +1,6 @@
-"""Make a listed source ready to be read: find where its bytes lie, how many they are, and check them.
+"""Prepares an archive's member or a compressed file for reading: finds its bytes, measures them and checks them.
 
-This takes a pass over the source. Later reads may stop short of its end, so they could not check its checksum.
+This takes one pass over the source. Later reads may stop before its end, so they could not check its checksum.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from zarrloader.sources.packing.layers import (
 
 
 def unwrapped(source: Source) -> Source:
-    """The source with all its layers. Raises ``DamagedSource`` if it cannot be read."""
+    """Return the source with its ``layers`` complete. Raises ``DamagedSource`` if the source cannot be read."""
     if source.refusal:
         raise type(source.refusal)(source.url, source.refusal.cause)
     name = (source.inside or source.key).lower()
@@ -40,12 +40,13 @@ def unwrapped(source: Source) -> Source:
             source = _with_compression(source)
     try:
         partners = tuple(map(unwrapped, source.partners))
-    except DamagedSource as error:  # only a source can be left out
+    except DamagedSource as error:  # --on-error skip leaves out the source, so the error must name it
         raise type(error)(source.url, f"it needs {error.url}, and {error.cause}") from error
     return replace(source, partners=partners, unwrapped=True)
 
 
 def _with_checked_zip_entry(source: Source) -> Source:
+    """Move the layer from the entry's header to its data, and check the data's size and checksum."""
     (listed,) = source.layers
     archive = replace(source, layers=())
     with closing(archive.open()) as reader:
@@ -59,6 +60,7 @@ def _with_checked_zip_entry(source: Source) -> Source:
 
 
 def _with_compression(source: Source) -> Source:
+    """Add the layer that decompresses a .gz, .bz2 or .xz file."""
     with closing(source.open()) as reader:
         coding = coding_of(reader.read(0, min(source.size, SIGNATURE_BYTES)))
     if coding == "plain":  # browsers unpack a download and keep its name
@@ -67,7 +69,7 @@ def _with_compression(source: Source) -> Source:
 
 
 def measure_layer(beneath: Source, layer: Layer) -> Layer:
-    """A layer with the size that it really has, and with its real checksum if it claims one."""
+    """Decode a layer, and return it with its real size. If the layer has a checksum, that is computed afresh too."""
     # Compression inside compression must not multiply the limit.
     most = most_unpacked(min(each.stored for each in (*beneath.layers, layer)))
     size = crc32 = 0

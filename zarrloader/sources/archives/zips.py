@@ -1,4 +1,4 @@
-"""The members of a zip archive."""
+"""Lists the members of a zip archive as sources, from the archive's directory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from zarrloader.sources.packing.layers import Coding, Layer
 
 ENTRY_MAGIC = b"PK\x03\x04"
 EMPTY_ARCHIVE_MAGIC = b"PK\x05\x06"
-#: What comes before an entry: the magic, 22 bytes that the directory repeats, and the sizes of its name and extras.
+#: The header before an entry's data: the magic, 22 bytes that the directory repeats, and the sizes of the entry's name
+#: and extra fields.
 ENTRY_HEADER = struct.Struct("<4s22xHH")
 #: Bits of an entry's flags.
 ENCRYPTED = 0x1
@@ -34,6 +35,7 @@ def read_directory(archive: OpenSource) -> list[zipfile.ZipInfo]:
 
 
 def written_by_numpy(archive: OpenSource, entries: list[zipfile.ZipInfo]) -> bool:
+    """Whether the archive is really an .npz file, which is one source and not a folder of sources."""
     if not entries or not all(entry.filename.endswith(".npy") and entry.date_time == _NO_DATE for entry in entries):
         return False
     start = entries[0].header_offset
@@ -42,9 +44,9 @@ def written_by_numpy(archive: OpenSource, entries: list[zipfile.ZipInfo]) -> boo
 
 
 def list_members(archive: OpenSource, entries: list[zipfile.ZipInfo]) -> list[Source]:
-    """Each member's layer begins at its entry's header, which only ``unwrap`` reads."""
+    """Make a source of each entry. Its layer begins at the entry's header, until ``unwrap`` has read that header."""
     check_count(archive, len(entries))
-    # A bomb has many entries share the same bytes.
+    # In a zip bomb, many entries share the same bytes.
     if sum(entry.compress_size for entry in entries) > archive.size:
         raise archive.damaged("its members overlap, or claim more bytes than it holds")
     members: dict[str, Source] = {}
@@ -73,7 +75,7 @@ def _member(archive: OpenSource, entry: zipfile.ZipInfo) -> Source:
 
 
 def _spelt_name(entry: zipfile.ZipInfo) -> str:
-    """Many tools write UTF-8 without saying so, and some on Windows write backslashes."""
+    """The entry's name as its author meant it. Many tools write UTF-8 without saying so, and some write backslashes."""
     name = entry.filename
     if not entry.flag_bits & UTF8_NAME:
         try:

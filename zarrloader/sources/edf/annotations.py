@@ -1,6 +1,6 @@
-"""The annotations of EDF+ and BDF+.
+"""Reads the annotations of EDF+ and BDF+ files: timed texts, which are stored as signals of their own.
 
-edfio's parser is not used, since it drops a text with a line break in silence, and fails on one in Latin-1.
+edfio's parser is not used, because it silently drops a text with a line break, and fails on a text in Latin-1.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _ANNOTATION = re.compile(rb"([+-]%b)(?:\x15(%b)?)?\x14(.*)" % (_SECONDS, _SECOND
 
 
 def decode_text(raw: bytes) -> str:
-    """The standard asks for ASCII in headers and UTF-8 in annotations. Writers also use Latin-1 for both."""
+    """Decode UTF-8, or else Latin-1. The standard does not allow Latin-1, but writers use it."""
     try:
         return raw.decode()
     except UnicodeDecodeError:
@@ -29,7 +29,7 @@ def decode_text(raw: bytes) -> str:
 
 
 class _TimedTexts(NamedTuple):
-    """A time with its texts. The first of each record tells when that record begins."""
+    """A time and the texts that belong to it. The first one in each data record says when the record begins."""
 
     onset: float
     duration: float | None
@@ -37,10 +37,13 @@ class _TimedTexts(NamedTuple):
 
 
 class EdfAnnotations(Data):
-    """One text of JSON, which lists each annotation's onset from the first sample, its duration and its text."""
+    """All of a file's annotations as one JSON text, with each one's onset, duration and text.
+
+    Onsets are in seconds from the first sample.
+    """
 
     def __init__(self, records: EdfRecords, signals: tuple[int, ...]) -> None:
-        """``signals`` are the numbers of those that hold annotations."""
+        """``signals`` has the numbers of the signals that hold annotations."""
         self.shape, self.dtype = (), TEXT
         self.records, self.signals = records, signals
 
@@ -51,14 +54,14 @@ class EdfAnnotations(Data):
         return lambda start, stop: text_array([self._as_json(file)])
 
     def start_of(self, file: OpenSource, record: int) -> float:
-        """In seconds after the time in the header."""
-        for stamp in self._stamps(file, record, record + 1):
-            return stamp.onset
+        """The time at which a data record begins, in seconds after the start time in the header."""
+        for timed in self._timed_texts(file, record, record + 1):
+            return timed.onset
         raise file.damaged(f"its data record {record:,} does not say when it begins")
 
     def _as_json(self, file: OpenSource) -> str:
         found, start = [], None
-        for onset, duration, texts in self._stamps(file, 0, self.records.count if self.signals else 0):
+        for onset, duration, texts in self._timed_texts(file, 0, self.records.count if self.signals else 0):
             if start is None:
                 start = 0.0 if texts[0] else onset
             found += [{"onset": round(onset - start, 9), "duration": duration, "text": text} for text in texts if text]
@@ -66,7 +69,7 @@ class EdfAnnotations(Data):
                 raise file.unread(f"it has more than the limit of {_MOST_ANNOTATIONS:,} annotations. Cut it")
         return json.dumps(sorted(found, key=lambda annotation: annotation["onset"]), ensure_ascii=False)
 
-    def _stamps(self, file: OpenSource, start: int, stop: int) -> Iterator[_TimedTexts]:
+    def _timed_texts(self, file: OpenSource, start: int, stop: int) -> Iterator[_TimedTexts]:
         lengths, width = self.records.lengths, self.records.sample_bytes
         places = [(sum(lengths[:signal]) * width, lengths[signal] * width) for signal in self.signals]
         for low, high in self.records.blocks(start, stop):

@@ -1,4 +1,4 @@
-"""Read and check a recording's header. Nothing is kept of what it says about the patient and the date."""
+"""Reads and checks the header of an EDF or BDF file. What it says about the patient and the date is not kept."""
 
 from __future__ import annotations
 
@@ -27,20 +27,24 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents, Format, Variable
 from zarrloader.text import printable
 
-#: The value of ``Contents.format``, for BDF too.
+#: The value of ``Contents.format`` for both EDF and BDF.
 EDF = "edf"
 ANNOTATIONS = "annotations"
 _EDF_START, _BDF_START = b"0       ", b"\xffBIOSEMI"
 _ANNOTATION_LABELS = ("EDF Annotations", "BDF Annotations")
 _UNKNOWN_COUNT = -1
 _MOST_RECORD_BYTES = 256 << 20
-#: float32 rounds a value of up to this many steps by no more than a 128th of a step.
+#: A step is the physical value of one digital unit. float32 rounds a value of up to this many steps by at most a 128th
+#: of a step.
 _MOST_STEPS_IN_FLOAT32 = 2**17
 _FLOAT32_RANGE = 1e-20, 1e20
 
 
 class Recording(EdfAnnotations):
-    """A file's only variable, until the ingest has seen all the files and knows which channels go together."""
+    """The data of a file's only variable: its annotations, together with the list of its channels.
+
+    ``ingestion.recordings`` makes variables of the channels later, once it knows which channels all the files have.
+    """
 
     def __init__(self, records: EdfRecords, signals: tuple[int, ...], channels: Mapping[str, EdfChannel]) -> None:
         super().__init__(records, signals)
@@ -54,7 +58,7 @@ def recording_of(contents: Contents) -> Recording:
 
 
 def with_each_channel(contents: Contents) -> list[Variable]:
-    """A file's variables as people would list them, and as a ``--field`` can name them."""
+    """A file's variables, with one more for each channel of a recording. ``inspect`` lists these for ``--field``."""
     if contents.format != EDF:
         return contents.variables
     recording, floats = recording_of(contents), np.dtype(np.float64)
@@ -63,7 +67,7 @@ def with_each_channel(contents: Contents) -> list[Variable]:
 
 
 def _recognises(head: bytes) -> bool:
-    """A table of text may begin as EDF does, but it has lines."""
+    """A text table may begin with the same zero and spaces as EDF, but it has line breaks, which a header lacks."""
     return head.startswith(_BDF_START) or (head.startswith(_EDF_START) and b"\n" not in head[:HEADER_BYTES])
 
 
@@ -84,7 +88,7 @@ def _read_header(file: OpenSource) -> Contents:
 
 
 def _whole_header(file: OpenSource) -> bytes:
-    """The count of signals has four digits, so a header has at most 2.6 MB."""
+    """Read the header. The number of signals has four digits, so a header has at most 2.6 MB."""
     first = file.bytes(0, HEADER_BYTES)
     signals, size = _integer(file, first[SIGNAL_COUNT], "signals"), _integer(file, first[HEADER_SIZE], "header bytes")
     if signals < 1 or size != HEADER_BYTES * (1 + signals):
@@ -93,6 +97,7 @@ def _whole_header(file: OpenSource) -> bytes:
 
 
 def _find_records(file: OpenSource, header: bytes) -> EdfRecords:
+    """Work out the size and the number of the data records, and check them against the file's size."""
     lengths = tuple(_integer(file, entry, "samples in a data record") for entry in _entries(header, "samples"))
     if min(lengths) < 1:
         raise file.damaged(f"its header gives a signal {min(lengths):,} samples in a data record")
@@ -118,6 +123,7 @@ def _find_records(file: OpenSource, header: bytes) -> EdfRecords:
 
 
 def _entries(header: bytes, entry: str) -> list[bytes]:
+    """The raw bytes of one entry of the header, such as "label", for each signal."""
     signals = len(header) // HEADER_BYTES - 1
     joined = header[place_of(entry, signals)]
     width = len(joined) // signals
@@ -136,7 +142,7 @@ def _integer(file: OpenSource, raw: bytes, counted: str) -> int:
 
 
 def _names(labels: list[str]) -> list[str]:
-    """Each can be listed in a ``--field``. A label that comes again gets a number, as in T8-P8#2."""
+    """Turn labels into distinct names that ``--field`` can list. A repeated label gets a number, as in T8-P8#2."""
     names: dict[str, None] = {}
     seen: Counter[str] = Counter()
     for label in labels:
@@ -163,12 +169,15 @@ def _channel(number: int, signal: Any) -> EdfChannel:
 
 @lru_cache(maxsize=256)
 def _shared(channels: tuple[tuple[str, EdfChannel], ...]) -> dict[str, EdfChannel]:
-    """Thousands of files have the same."""
+    """Return one dict for all files with equal channels, because there may be thousands of such files."""
     return dict(channels)
 
 
 def _refuse_gaps(file: OpenSource, recording: Recording) -> None:
-    """Records are in order and never overlap, so the first and the last tell whether there are gaps between any."""
+    """Refuse a recording with pauses.
+
+    Records are in order and never overlap, so the first and the last show any gap.
+    """
     records = recording.records
     first = recording.start_of(file, 0)
     lacking = recording.start_of(file, records.count - 1) - first - (records.count - 1) * records.seconds

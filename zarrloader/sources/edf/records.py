@@ -1,4 +1,4 @@
-"""Where a recording's data records lie, and edfio's reading of some of them."""
+"""Finds the data records of an EDF or BDF file, and has edfio decode some of them."""
 
 from __future__ import annotations
 
@@ -12,16 +12,17 @@ from zarrloader.sources.file import OpenSource
 
 #: The header has this many bytes about the file, and as many again for each signal.
 HEADER_BYTES = 256
-#: Where the first of those keep each entry.
+#: The positions of the entries in the part about the file.
 HEADER_SIZE, KIND, RECORD_COUNT = slice(184, 192), slice(192, 236), slice(236, 244)
 RECORD_SECONDS, SIGNAL_COUNT = slice(244, 252), slice(252, 256)
-#: The bytes of each entry about a signal. The header has one entry for all signals, and then the next.
+#: The width in bytes of each entry about a signal. The header has the labels of all signals, then all their
+#: transducers, and so on.
 _WIDTHS = {"label": 16, "transducer": 80, "units": 8, "physical": 16, "digital": 16, "filter": 80, "samples": 8}
 _BLOCK_BYTES = 2 << 20
 
 
 def place_of(entry: str, signals: int) -> slice:
-    """Where the header has an entry for all its signals."""
+    """The range of the header that holds one entry, such as "label", for all of so many signals."""
     widths = list(_WIDTHS.values())
     start = HEADER_BYTES + signals * sum(widths[: list(_WIDTHS).index(entry)])
     return slice(start, start + signals * _WIDTHS[entry])
@@ -29,6 +30,8 @@ def place_of(entry: str, signals: int) -> slice:
 
 @dataclass(frozen=True, slots=True)
 class EdfRecords:
+    """The layout of a file's data records: there are ``count`` of them, and each lasts ``seconds``."""
+
     count: int
     seconds: float
     #: How many samples each signal has in one record.
@@ -48,18 +51,21 @@ class EdfRecords:
         return HEADER_BYTES * (1 + len(self.lengths))
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """These records, in runs that are small enough to decode at once."""
+        """Divide a range of records into ranges that are small enough to decode at once."""
         return spans(start, stop, max(1, _BLOCK_BYTES // self.record_bytes))
 
     def read(self, file: OpenSource, start: int, stop: int) -> bytes:
         return file.bytes(self.header_bytes + start * self.record_bytes, (stop - start) * self.record_bytes)
 
     def decoded(self, header: bytes, records: bytes) -> Any:
-        """edfio's signals for some records. It would load a whole BDF or remote file, so it gets them as a file."""
+        """Decode some records into edfio's signals.
+
+        edfio would load all of a BDF file or a remote file, so it is given a small file of just these records.
+        """
         with needs_extra("edf"):
             import edfio
 
-        # edfio takes a signal whose range it cannot parse as uncalibrated, so what writers get wrong is put right.
+        # Some writers use zero bytes and decimal commas. edfio would then take the signal as uncalibrated.
         mended = bytearray(header.replace(b"\0", b" "))
         for numbers in (RECORD_SECONDS, place_of("physical", len(self.lengths))):
             mended[numbers] = mended[numbers].replace(b",", b".")

@@ -1,4 +1,4 @@
-"""A recording's channels, and some of them as one array."""
+"""Describes the channels of an EDF or BDF file, and reads several channels as one array."""
 
 from __future__ import annotations
 
@@ -14,21 +14,24 @@ from zarrloader.sources.protocol import Access, Data, RowReader
 
 
 class EdfChannel(NamedTuple):
-    #: Among all the signals of its file.
+    #: The channel's position among all the signals of its file, including those that hold annotations.
     number: int
     units: str
     rate: float
-    #: Whether the header says what its whole numbers stand for.
+    #: Whether the header gives the ranges that turn the stored integers into physical values.
     is_calibrated: bool
-    #: Whether float32 is much finer than its steps.
+    #: Whether float32 is precise enough for the physical values.
     fits_float32: bool
 
 
 class EdfSignals(Data):
-    """Time x channels, of channels that have one rate. Floats are physical values, and integers the file's own."""
+    """An array of time by channels, for channels that have the same rate.
+
+    With a float ``dtype`` it holds physical values, and with an integer ``dtype`` the stored integers.
+    """
 
     def __init__(self, records: EdfRecords, numbers: Sequence[int], factors: Sequence[float], dtype: DType) -> None:
-        """``factors`` turn each channel's units into the wanted ones."""
+        """Each channel is multiplied by its entry in ``factors``, which converts its units to the wanted ones."""
         self._records, self._numbers, self._factors = records, numbers, factors
         self._per_record = records.lengths[numbers[0]]
         self.shape, self.dtype = (records.count * self._per_record, len(numbers)), dtype

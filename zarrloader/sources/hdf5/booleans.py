@@ -1,6 +1,8 @@
-"""Booleans as PyTables writes them since 3.12: bit fields of one bit, which h5py cannot convert.
+"""Reads the booleans that PyTables writes since version 3.12.
 
-They may be a dataset's or an attribute's own type, or lie inside an array type or a record.
+They are bit fields of one bit, which h5py cannot convert.
+
+Such a bit field may be the type of a dataset or an attribute, or may lie inside an array type or a record.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from h5py import h5t
 
 from zarrloader.arrays import DType
 
-#: An encoded bit field ends with its offset and its precision, for which h5py has no call.
+#: h5py has no call for a bit field's offset and precision, but they are the last bytes of the encoded type.
 _ONLY_THE_LOWEST_BIT = b"\x00\x00\x01\x00"
 
 
@@ -23,6 +25,7 @@ def is_one_bit(hdf5_type: Any) -> bool:
 
 
 def _parts(hdf5_type: Any) -> list[Any]:
+    """The types of a record's members, or the type of an array type's elements."""
     if hdf5_type.get_class() == h5t.COMPOUND:
         return [hdf5_type.get_member_type(number) for number in range(hdf5_type.get_nmembers())]
     return [hdf5_type.get_super()] if hdf5_type.get_class() == h5t.ARRAY else []
@@ -33,7 +36,7 @@ def has_one_bit(hdf5_type: Any) -> bool:
 
 
 def dtype_of(hdf5_type: Any) -> DType:
-    """h5py's NumPy type, but with ``bool`` for each single bit."""
+    """The NumPy type that h5py gives, except that each single bit becomes ``bool``."""
     dtype: DType = hdf5_type.dtype
     if not has_one_bit(hdf5_type):
         return dtype
@@ -59,7 +62,7 @@ def type_in_memory(hdf5_type: Any) -> Any:
 
 
 def read_values(dataset: Any, box: tuple[slice, ...] = ()) -> Any:
-    """As ``dataset[box]`` of an ordinary ``h5py.Dataset``, for slices without a step. The default is all of it."""
+    """Do what ``dataset[box]`` does for an ``h5py.Dataset``, also with such booleans. The slices have no step."""
     hdf5_type = dataset.id.get_type()
     if not has_one_bit(hdf5_type):
         return np.asarray(dataset[(*box, ...)])

@@ -1,4 +1,8 @@
-"""The chunks of an HDF5 dataset: where they lie, and how to decode them without h5py's lock."""
+"""Finds the chunks of an HDF5 dataset, and decodes the common ones without h5py.
+
+h5py holds a global lock while it decodes. So chunks that are plain, deflated, or shuffled and deflated, are decoded
+here, where threads can work side by side.
+"""
 
 from __future__ import annotations
 
@@ -20,26 +24,29 @@ from zarrloader.sources.hdf5_signature import SIGNATURE
 Corner = tuple[int, ...]
 #: The offset and size of each chunk in the file.
 ChunkTable = dict[Corner, tuple[int, int]]
-#: Gives a chunk's filter mask and bytes. Bit n of the mask says that filter n was not applied to it.
+#: Returns a chunk's filter mask and its stored bytes. Bit n of the mask is set if filter n was not applied to the
+#: chunk.
 Fetch = Callable[[Corner], tuple[int, Any]]
 
 _DEFLATE = h5py.h5z.FILTER_DEFLATE
 _SHUFFLE = h5py.h5z.FILTER_SHUFFLE
 _DECODED_HERE = ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))
-#: A table travels with its file's header, so only a short one is kept.
+#: A table of chunks is kept with its file's header, so it is made only for up to this many chunks.
 _MOST_LISTED = 64
 
 
 class Chunking(NamedTuple):
+    """The shape of a dataset's chunks, and what is needed to decode them here."""
+
     shape: tuple[int, ...]
-    #: In the order in which they were applied. None if only HDF5 can decode the chunks.
+    #: HDF5's filter codes, in the order in which they were applied. None if only HDF5 can decode the chunks.
     filters: tuple[int, ...] | None = None
-    #: With a table, reading needs no h5py at all.
+    #: Where each chunk lies. If this is set, the dataset is read without h5py.
     table: ChunkTable | None = None
 
 
 def read_chunking(file: OpenSource, dataset: Any, settings: Any, shape: tuple[int, ...], raw: bool) -> Chunking:
-    """``raw`` says that the decoded bytes are NumPy's."""
+    """Describe a dataset's chunks. ``raw`` says that NumPy can use the decoded bytes as they are."""
     chunk_shape = settings.get_chunk()
     filters = tuple(settings.get_filter(number)[0] for number in range(settings.get_nfilters()))
     if not raw or filters not in _DECODED_HERE:
@@ -61,14 +68,17 @@ def read_stored_chunk(dataset: Any, corner: tuple[int, ...]) -> tuple[int, bytes
 
 
 def lists_chunks_rightly(dataset: Any) -> bool:
-    """Older HDF5 libraries cannot list chunks, and 1.14 gives wrong corners if only a later axis is unlimited."""
+    """Whether ``chunk_iter`` can be trusted.
+
+    Older HDF5 libraries lack it, and 1.14 gives wrong corners if the only unlimited axis is not the first.
+    """
     limits = dataset.get_space().get_simple_extent_dims(True)
     unlimited = [axis for axis, limit in enumerate(limits) if limit == h5py.h5s.UNLIMITED]
     return hasattr(dataset, "chunk_iter") and (len(unlimited) != 1 or unlimited == [0])
 
 
 def missing_filter(dataset: Any, settings: Any) -> str | None:
-    """The name of a filter that the chunks went through, and that is not installed."""
+    """The name of a filter that the chunks need and that is not installed, or None."""
     for number in range(settings.get_nfilters()):
         code, _, _, name = settings.get_filter(number)
         if code in (_DEFLATE, _SHUFFLE) or h5py.h5z.filter_avail(code) or not dataset.get_num_chunks():
@@ -80,7 +90,7 @@ def missing_filter(dataset: Any, settings: Any) -> str | None:
 
 
 def _list_chunks(file: OpenSource, dataset: Any, shape: tuple[int, ...], chunking: Chunking) -> ChunkTable | None:
-    """The table, if there are few chunks, and each was written and went through every filter."""
+    """List where the chunks lie. The result is None if they are many, or if any is unwritten or skipped a filter."""
     if math.prod(chunk_grid(shape, chunking.shape)) > _MOST_LISTED or not lists_chunks_rightly(dataset):
         return None
     chunks: list[Any] = []
@@ -90,12 +100,13 @@ def _list_chunks(file: OpenSource, dataset: Any, shape: tuple[int, ...], chunkin
         return None
     unfiltered_size = math.prod(chunking.shape) * dataset.get_type().get_size()
     if chunking.filters and any(chunk.size == unfiltered_size for chunk in chunks):
-        return None  # see ``ChunkDecoder``
+        return None  # the chunk may be unfiltered; see ChunkDecoder._decode
     base = _address_base(file, dataset, chunks[0])
     return {chunk.chunk_offset: (base + chunk.byte_offset, chunk.size) for chunk in chunks}
 
 
-#: HDF5 releases differ on this. It is found out from the first file that has a user block.
+#: HDF5 releases differ on whether a chunk's address counts the user block at the start of a file. The first file with a
+#: user block shows what this release does.
 _addresses_include_user_block: bool | None = None
 
 
@@ -114,7 +125,7 @@ def _address_base(file: OpenSource, dataset: Any, chunk: Any) -> int:
 
 
 class ChunkDecoder:
-    """Reads boxes of a dataset whose filters are among those that are decoded here."""
+    """Reads boxes of a dataset whose filters are at most shuffle and deflate."""
 
     def __init__(self, name: str, chunking: Chunking, stored: DType, fetch: Fetch) -> None:
         self._name = name
@@ -126,7 +137,7 @@ class ChunkDecoder:
         self._filters = [(1 << number, code) for number, code in enumerate(chunking.filters or ())][::-1]
 
     def read(self, box: Box) -> Array:
-        """A box whose corner is a chunk's."""
+        """Read a box that begins at the corner of a chunk."""
         starts = [range(part.start, part.stop, step) for part, step in zip(box, self._shape)]
         grid, corners = [len(along_axis) for along_axis in starts], list(itertools.product(*starts))
         if len(corners) == 1:

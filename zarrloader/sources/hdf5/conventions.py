@@ -1,4 +1,4 @@
-"""The conventions by which programs lay their data out in an HDF5 file."""
+"""Reads the header of any HDF5 file. It finds out which program's convention the file follows, such as loom or h5ad."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from zarrloader.sources.hdf5.tree import Hdf5Tree
 from zarrloader.sources.hdf5.unreadable import StoppingReason, UnfollowedLink
 from zarrloader.sources.protocol import Contents, ExternalArray, Skipped, Variable
 
-#: What people call their inputs and their labels.
+#: The names that people give their inputs and labels.
 _NAME_OF_DATA = re.compile(
     r"(.*[_./])?(x|y|data|images?|inputs?|features?|matrix|labels?|targets?|class|masks?)(_[^/]*)?", re.IGNORECASE
 )
@@ -32,7 +32,7 @@ def _is_h5ad(tree: Hdf5Tree) -> bool:
     return b"obs" in tree.top_names and b"var" in tree.top_names and anndata.recognises(tree)
 
 
-#: The first that recognises a file reads it. Plain HDF5 recognises them all.
+#: The first convention that recognises a file reads it. The last one, plain HDF5, recognises every file.
 CONVENTIONS = (
     _Convention("MATLAB 7.3", matlab.recognises, matlab.read_header),
     _Convention("loom", loom.recognises, loom.read_header),
@@ -60,7 +60,10 @@ def read_header(file: OpenSource) -> Contents:
 
 
 def _with_parts(variables: list[Variable], parts: Mapping[str, tuple[ExternalArray, ...]]) -> list[Variable]:
-    """A variable is a dataset, a group of them such as a sparse matrix, or a member of one."""
+    """Record in each variable which arrays of other files it uses. ``parts`` has those arrays by dataset.
+
+    A variable may be a dataset, a group of datasets such as a sparse matrix, or one member of a dataset's records.
+    """
     below: dict[str, list[ExternalArray]] = {}
     for path, found in parts.items():
         below.setdefault(path, []).extend(found)
@@ -72,12 +75,12 @@ def _with_parts(variables: list[Variable], parts: Mapping[str, tuple[ExternalArr
 
 
 def _is_needed(item: Skipped, variables: list[Variable]) -> bool:
-    """Whether a store without it would probably lack a field."""
+    """Whether a skipped item probably holds inputs or labels, so that ingest must not go on without it."""
     if isinstance(item.reason, StoppingReason):
         return True
     if item.reason == BINARY and item.shape:
         largest = max((variable.data.shape for variable in variables), key=math.prod, default=())
-        return item.shape[:1] == largest[:1]  # one for each sample
+        return item.shape[:1] == largest[:1]  # it has an entry for each sample
     if not isinstance(item.reason, UnfollowedLink):
         return False
     only_columns_remain = all(math.prod(variable.data.shape[1:]) == 1 for variable in variables)

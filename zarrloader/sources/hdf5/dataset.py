@@ -1,4 +1,4 @@
-"""The samples of an HDF5 dataset that is chunked, or whose bytes only HDF5 can interpret."""
+"""Reads an HDF5 dataset that is chunked, or whose bytes only HDF5 can interpret. Simpler datasets are ``Stored``."""
 
 from __future__ import annotations
 
@@ -26,10 +26,11 @@ from zarrloader.sources.transpose import (
 )
 from zarrloader.sources.values import as_field_values, byte_count, padded_width, reverse_sample_axes
 
-#: A path, then for a MATLAB cell the index of a reference in that dataset, and so on.
+#: The way to a dataset. It begins with a path. For an item of a MATLAB cell, the index of a reference in that dataset
+#: follows, and so on for nested cells.
 ObjectPath = tuple[str | int, ...]
 
-#: Thin bands are read together up to this size, which spreads the cost of a call over many rows.
+#: Small bands (see ``transpose``) are read together up to this size, to spread the cost of a call over many rows.
 _BAND_BYTES = 4 << 20
 
 
@@ -42,7 +43,7 @@ class _ThinnestBand(NamedTuple):
 
 
 class Hdf5Dataset(BoxReadable):
-    """``hdf5_shape`` is the shape as HDF5 has it, and ``reverse`` turns that into MATLAB's."""
+    """A dataset that is read by chunks or through h5py. With ``reverse``, it has its axes in MATLAB's order."""
 
     def __init__(
         self,
@@ -116,9 +117,9 @@ class Hdf5Dataset(BoxReadable):
         return read
 
     def _stored_reader(self, file: OpenSource, band: _ThinnestBand) -> Callable[[int, int], Any]:
-        """Samples in the stored type, with their own axes in HDF5's order."""
+        """Make a reader of samples in the stored type. The axes of a sample are in HDF5's order."""
         axis = band.axis
-        # Every band then takes a little from all over the file, which is more than its pages can hold.
+        # Along a later axis, each band takes a little from all over the file, which is too much for the page cache.
         if axis > 0 and file.size > file.budget // 4:
             file.download()
         read_box = self._box_reader(file)
@@ -128,7 +129,7 @@ class Hdf5Dataset(BoxReadable):
         divisible = byte_count(self._smallest_box(), self.stored) < band.size
         if too_large and divisible:
             shape = (count, *self.hdf5_shape[:axis], *self.hdf5_shape[axis + 1 :])
-            # Decoding a tile takes its chunks, their joined bytes and the transposed copy.
+            # Decoding a box takes memory for its chunks, their joined bytes and the transposed copy.
             box_bytes = file.budget // 3
             filled_boxes = partial(
                 boxes_of_whole_chunks, read_box, self.hdf5_shape, self._smallest_box(), self.stored, axis, box_bytes
@@ -158,7 +159,7 @@ class Hdf5Dataset(BoxReadable):
         return found
 
     def _box_reader(self, file: OpenSource) -> BoxReader:
-        """Reads a box whose corner is a chunk's, with as little of h5py as the chunks allow."""
+        """Make a reader of boxes that begin at a chunk's corner. It uses h5py as little as the chunks allow."""
         name, chunking = str(self.place[0]), self.chunking
         if chunking and chunking.table is not None:
             table = chunking.table
@@ -180,5 +181,5 @@ class Hdf5Dataset(BoxReadable):
         return read
 
     def _smallest_box(self) -> tuple[int, ...]:
-        """A chunk, or without chunks a single value."""
+        """The shape of a chunk, or of a single value if the dataset has no chunks."""
         return self.chunking.shape if self.chunking else (1,) * len(self.hdf5_shape)

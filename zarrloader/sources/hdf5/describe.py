@@ -1,7 +1,7 @@
-"""Choose the cheapest way to read an HDF5 dataset, for all the dialects.
+"""Chooses the cheapest way to read an HDF5 dataset. Every format that is built on HDF5 gets its arrays from here.
 
-h5py holds a global lock and costs tens of microseconds a call, so it is asked where the values
-lie, and they are then read and inflated outside it wherever their layout allows.
+h5py holds a global lock, and each call costs tens of microseconds. So h5py is only asked where the values lie, and they
+are read and inflated without it wherever their layout allows.
 """
 
 from __future__ import annotations
@@ -21,18 +21,21 @@ from zarrloader.sources.hdf5.unreadable import StoppingReason, UnreadableArray
 from zarrloader.sources.protocol import MOST_AXES, Data
 from zarrloader.sources.values import as_field_dtype, as_field_values, byte_count
 
-#: Values up to this size take no more room than a description of them would.
+#: Values of up to this size are read with the header, because a description of them would be no smaller.
 _INLINE_BYTES = 256
-#: No filter shrinks data further; a larger dataset was declared and never written.
+#: No filter compresses data by more than this. A dataset that claims more was declared and never written.
 _MOST_RATIO = 20_000
-#: Up to this size, a dataset of nothing but its fill value does no harm.
+#: Up to this size, a dataset that holds only its fill value is accepted, because it cannot fill a disk.
 _MOST_UNWRITTEN_BYTES = 256 << 20
 
 
 def describe(
     file: OpenSource, dataset: Any, place: ObjectPath, reverse: bool = False, dtype: DType | None = None
 ) -> Data | str:
-    """A low-level dataset as ``Data``, or the reason why it cannot be. ``reverse`` gives MATLAB's axes."""
+    """Describe one of h5py's low-level datasets as ``Data``, or return a text that says why it cannot be read.
+
+    ``reverse`` puts the axes in MATLAB's order, and ``dtype`` overrides the type that the values are converted to.
+    """
     hdf5_type = dataset.get_type()
     settings = dataset.get_create_plist()
     layout = settings.get_layout()

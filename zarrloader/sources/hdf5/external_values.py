@@ -1,4 +1,4 @@
-"""Describe the datasets whose values lie in other files: virtual ones, and those with external storage."""
+"""Describes the datasets whose values lie in other files: virtual datasets, and datasets with external storage."""
 
 from __future__ import annotations
 
@@ -33,15 +33,17 @@ _SAME_FILE = "."
 
 
 class ArrayLookup(NamedTuple):
-    """An array or the reason why there is none, with what was learnt on the way."""
+    """The result of looking up an array in an HDF5 file."""
 
+    #: The array, or a text that says why it cannot be read.
     data: Data | str
+    #: The arrays of other files that it uses.
     parts: tuple[ExternalArray, ...] = ()
     unwritten: Unwritten | None = None
 
 
 class _UnreadDataset(Exception):
-    """Completes a sentence that begins with the dataset's name."""
+    """Says why a dataset is not read. The message completes a sentence that begins with the dataset's name."""
 
 
 def has_external_values(settings: Any) -> bool:
@@ -51,9 +53,9 @@ def has_external_values(settings: Any) -> bool:
 def describe_external_values(
     file: OpenSource, dataset: Any, settings: Any, path: str, find: Callable[[Source, str], ArrayLookup]
 ) -> ArrayLookup:
-    """``find`` describes a dataset of another file, or of this one."""
+    """Describe a dataset that ``has_external_values``. ``find`` looks up a dataset in another file, or in this one."""
     virtual = settings.get_layout() == h5py.h5d.VIRTUAL
-    # Checked first: asked for the shape of such a dataset, HDF5 would open the files that it names.
+    # This check comes first, because HDF5 would open the other files to find the shape of such a dataset.
     if virtual and _is_open_ended(settings):
         return ArrayLookup(
             StoppingReason(f"it is a virtual dataset that grows with its parts, which is not read. {_COPY_IT}")
@@ -74,11 +76,11 @@ def _target(file: OpenSource, written: str) -> Source:
 
 
 def _external(file: OpenSource, dataset: Any, settings: Any) -> ArrayLookup:
-    """Raw bytes, in one stretch of a file after another."""
+    """Describe external storage, in which the values are raw bytes in ranges of one or more files."""
     shape, stored = dataset.shape, dataset.dtype
     row_bytes = byte_count(shape[1:], stored)
     left = shape[0] * row_bytes
-    stretches: list[LinkedArray] = []
+    ranges: list[LinkedArray] = []
     for number in range(settings.get_external_count()):
         name, offset, size = settings.get_external(number)
         size = min(size, left)
@@ -92,13 +94,14 @@ def _external(file: OpenSource, dataset: Any, settings: Any) -> ArrayLookup:
                 f"needs {offset + size:,} bytes of {target.url}, which has {target.size:,}. Restore it"
             )
         whole = Extent(0, target.size, target.size)
-        stretches.append(LinkedArray(target, Stored(whole, offset, (size // row_bytes, *shape[1:]), stored)))
+        ranges.append(LinkedArray(target, Stored(whole, offset, (size // row_bytes, *shape[1:]), stored)))
         left -= size
-    data = stretches[0] if len(stretches) == 1 else Concatenated(stretches, stacked=False)
-    return ArrayLookup(data, tuple(ExternalArray(stretch.target, "") for stretch in stretches))
+    data = ranges[0] if len(ranges) == 1 else Concatenated(ranges, stacked=False)
+    return ArrayLookup(data, tuple(ExternalArray(each.target, "") for each in ranges))
 
 
 def _is_open_ended(settings: Any) -> bool:
+    """Whether a virtual dataset has an unlimited selection, so that it grows with the files that it names."""
     spaces = (settings.get_virtual_vspace(number) for number in range(settings.get_virtual_count()))
     regular = [space for space in spaces if _is_regular(space)]
     return any(h5py.h5s.UNLIMITED in numbers for space in regular for numbers in space.get_regular_hyperslab())
@@ -152,6 +155,7 @@ def _selection(space: Any, shape: tuple[int, ...]) -> Hyperslab:
 
 
 def _check_mapped(mapping: VirtualMapping, dataset: Any, where: str) -> None:
+    """Refuse a mapping whose source dataset has another shape or kind of type than the virtual dataset expects."""
     shape = mapping.data.shape
     taken, placed = ([each[axis].length for axis in long_axes(each)] for each in (mapping.taken, mapping.place))
     inside = len(mapping.taken) == len(shape) and all(0 < each.stop <= most for each, most in zip(mapping.taken, shape))

@@ -1,4 +1,4 @@
-"""h5py's low-level objects, which cost a fraction of its ordinary ones to make."""
+"""Opens an HDF5 file and reads attributes through h5py's low-level objects, which are much cheaper than its usual ones."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from zarrloader.sources.file_object import FileObject
 from zarrloader.sources.hdf5.booleans import dtype_of, type_in_memory
 from zarrloader.sources.values import as_field_values
 
-#: A larger attribute is data and not a setting, so it is never allocated.
+#: An attribute with more values is data rather than a setting, and is not read.
 _MOST_ATTRIBUTE_VALUES = 1 << 20
 
 _ACCESS = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
@@ -26,7 +26,7 @@ _ACCESS.set_file_locking(False, True)  # it is only read, and many network file 
 
 
 def open_root(file: OpenSource) -> Any:
-    """The low-level id of the file, opened once, and once more after a download."""
+    """The low-level id of the file. The file is opened once, and once more if it is downloaded later."""
     return file.shared(("hdf5", file.path), lambda: _open(file))
 
 
@@ -48,13 +48,16 @@ def _open(file: OpenSource) -> Any:
 
 
 def attribute(owner: Any, name: bytes) -> Any:
-    """A small attribute of a low-level object, with text decoded; None if it has none."""
+    """Read an attribute of a low-level object, and decode any text.
+
+    The result is None if it is missing or too large.
+    """
     values = _attribute_values(owner, name) if h5py.h5a.exists(owner, name) else None
     return values.item() if values is not None and values.size == 1 else values
 
 
 def typed_attributes(owner: Any, unwanted: Collection[str]) -> dict[str, Any]:
-    """An object's attributes, apart from the unwanted ones. A single number keeps its NumPy type."""
+    """Read all of an object's attributes but the unwanted ones. A single number keeps its NumPy type."""
     names: list[bytes] = []
     h5py.h5a.iterate(owner, names.append)
     found = {}

@@ -1,4 +1,8 @@
-"""Other files that an HDF5 file refers to. They are found and opened here, so HDF5 itself never leaves a file."""
+"""Finds and reads the other files that an HDF5 file refers to.
+
+HDF5 itself is never allowed to follow a link, because it would follow one to any file on the machine, and cannot follow
+one in a bucket. We follow links only within the source folder.
+"""
 
 from __future__ import annotations
 
@@ -11,15 +15,19 @@ from dataclasses import replace
 from zarrloader.errors import DamagedSource
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.hdf5.unreadable import StoppingReason, UnfollowedLink
-from zarrloader.sources.protocol import Access, Data, RowReader, SampleValues
+from zarrloader.sources.protocol import Data, RowReader, SampleValues
+from zarrloader.sources.views import DataView
 from zarrloader.storage import Storage
 
-#: What HDF5 replaces by the folder of the referring file.
+#: In a link's path, HDF5 replaces this prefix by the folder of the file that has the link.
 _ORIGIN = "${ORIGIN}/"
 
 
 def find_target(source: Source, written: str) -> Source | str:
-    """The file that ``source`` calls ``written``, or the rest of a sentence about why it is not read."""
+    """Find the file that ``source`` refers to by the path ``written``.
+
+    If that file is not read, the result is a text that names it and says why. The text can follow "it is a link to".
+    """
     if source.layers:
         return StoppingReason(
             f"{written}, and links from a file in an archive or a compressed one are not followed. Unpack it"
@@ -56,7 +64,10 @@ def _path_of(url: str) -> str:
 
 
 def _places_after_a_move(here: str, written: str) -> Iterator[str]:
-    """Writers often record an absolute path, or one from their working directory."""
+    """Yield the other paths at which a linked file may be.
+
+    Writers often record an absolute path, or a path from their working directory, and the files are moved later.
+    """
     if posixpath.isabs(written):
         yield posixpath.join(here, posixpath.basename(written))  # as HDF5 does
         return
@@ -66,43 +77,30 @@ def _places_after_a_move(here: str, written: str) -> Iterator[str]:
 
 
 def _through_real_folder(path: str, folder: str) -> str:
-    """The source folder may have been named through a symbolic link."""
+    """Spell a path as if it lay in ``folder``, in case that folder was named through a symbolic link."""
     real = os.path.realpath(folder).rstrip("/") + "/"
     return folder + path.removeprefix(real) if path.startswith(real) else path
 
 
 @contextmanager
 def reporting_as_error_of(file: OpenSource, target: Source) -> Iterator[None]:
-    """A fault of a target is one of the file that refers to it, which is the one that could be skipped."""
+    """Report damage to ``target`` as an error of the file that refers to it, which ``--on-error skip`` can leave out."""
     try:
         yield
     except DamagedSource as error:
         raise type(error)(file.source.url, f"it refers to {target.url}, where {error.cause}") from None
 
 
-class LinkedArray(Data):
-    """An array in another file."""
+class LinkedArray(DataView):
+    """An array that lies in the file ``target``. Its reader opens that file."""
 
     def __init__(self, target: Source, inner: Data) -> None:
-        self.target = target
-        self.inner = inner
-        self.shape = inner.shape
-        self.dtype = inner.dtype
-        self.nonzeros = inner.nonzeros
-
-    @property
-    def holds_lock(self) -> bool:
-        return self.inner.holds_lock
+        super().__init__(inner, inner.shape)
+        self.target, self.nonzeros = target, inner.nonzeros
 
     @property
     def text_width(self) -> int:
         return self.inner.text_width
-
-    def stored_fraction(self) -> float:
-        return self.inner.stored_fraction()
-
-    def access(self, axis: int, remote: bool) -> Access:
-        return self.inner.access(axis, remote)
 
     def reader(self, file: OpenSource, axis: int) -> RowReader:
         def open_target() -> OpenSource:

@@ -1,4 +1,4 @@
-"""Loom, specifications 2 and 3: genes by cells, with attributes along both."""
+"""Describes loom files of specifications 2 and 3: a matrix of genes by cells, with annotations of both."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.hdf5.tree import Hdf5Tree
 from zarrloader.sources.protocol import Contents, Data, Skipped, Variable
 
-#: What writers call the attributes that name genes, best first, and cells. Any letter case will do.
+#: The usual names of the annotation that names the genes, with the best first, and of the one that names the cells.
+#: Letter case is ignored.
 _GENES = ("gene", "var_names", "gene_names", "gene_name", "genename", "symbol", "accession", "gene_id")
 _CELLS = ("cellid", "obs_names", "cell_id", "cell_names", "barcode", "barcodes")
 _REFERENCE = re.compile(r"&#(\d{3,6});")
@@ -76,7 +77,7 @@ def _array(tree: Hdf5Tree, path: str) -> Data | str:
 
 
 class _Unescaped(Derived):
-    """Specification 2 writes what is not ASCII as XML character references."""
+    """Decodes the XML character references, such as ``&#233;``, that specification 2 writes for non-ASCII text."""
 
     def combine(self, *values: Array) -> Array:
         (escaped,) = values
@@ -85,6 +86,6 @@ class _Unescaped(Derived):
 
 
 def _unescape(text: str) -> str:
-    if "&#" not in text:  # nearly all, and much faster to see than by the pattern
+    if "&#" not in text:  # true of nearly all texts, and much faster than the pattern
         return text
     return _REFERENCE.sub(lambda match: chr(int(match[1])), text)

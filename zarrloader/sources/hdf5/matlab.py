@@ -1,4 +1,7 @@
-"""MATLAB's version 7.3 files: HDF5, with reversed axes and MATLAB's classes in attributes."""
+"""Parses MATLAB's version 7.3 files into the values of ``matlab.nodes``.
+
+They are HDF5 files in which the axes are reversed, and an attribute gives each value's MATLAB class.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,8 @@ from zarrloader.sources.protocol import MOST_AXES, MOST_DEPTH, MOST_ELEMENTS, Co
 from zarrloader.sources.sparse import BY_COLUMN, CompressedSparse
 
 _HEADER_TEXT = b"MATLAB"
-#: A file without that text is searched this far for a class. MATLAB's own two groups, which have none, sort first.
+#: If a file lacks that text, this many of its top names are searched for a MATLAB class. The first two may be MATLAB's
+#: own groups, which have no class.
 _NAMES_PROBED = 4
 _OBJECT_STORE = "#subsystem#/MCOS"
 
@@ -47,6 +51,7 @@ def read_header(tree: Hdf5Tree) -> Contents:
 
 
 def _load_objects(file: OpenSource, names: list[str]) -> Mapping[str, Any]:
+    """Load the named variables through mat-io, for ``matlab.objects``."""
     from matio.v7 import loadmat7
 
     # HDF5 refuses a path that is open with other settings, as ours is.
@@ -54,7 +59,7 @@ def _load_objects(file: OpenSource, names: list[str]) -> Mapping[str, Any]:
 
 
 class _Version73Parser:
-    """Works on h5py's low-level objects, which cost far less where a cell has many thousands of items."""
+    """Turns HDF5 objects into nodes. It uses h5py's low-level objects, as a cell may have many thousands of items."""
 
     def __init__(self, file: OpenSource) -> None:
         self.file = file
@@ -86,7 +91,7 @@ class _Version73Parser:
         return data
 
     def store_bytes(self) -> int:
-        """The size of all the objects' properties."""
+        """The size of the file's object store, which has the properties of all its MATLAB objects."""
         store = h5py.h5o.open(self.root, _OBJECT_STORE.encode())
         return objects.node_bytes(Cell((), self._referenced(store, (_OBJECT_STORE,))))
 
@@ -98,7 +103,7 @@ class _Version73Parser:
         return data
 
     def _empty(self, item: Any, kind: str | None) -> Node:
-        """An empty array is stored as its shape."""
+        """Make the node of an empty array, whose dataset holds only its shape."""
         if kind == "char":
             return text_node(np.zeros((0, 0)))
         shape: tuple[int, ...] = ()
@@ -110,6 +115,7 @@ class _Version73Parser:
         return InMemory(np.zeros(shape, dtype))
 
     def _referenced(self, item: Any, place: ObjectPath) -> list[Node]:
+        """Parse the values that a dataset of references points to, as the items of a cell do."""
         if math.prod(item.shape) > MOST_ELEMENTS:
             raise self.file.unread(
                 f"{place[0]} has more than the limit of {MOST_ELEMENTS:,} elements. Save it in parts"

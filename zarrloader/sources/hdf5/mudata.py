@@ -1,4 +1,7 @@
-"""MuData, which looks like AnnData from outside but keeps its matrices in modalities of their own."""
+"""Recognises MuData files, in order to refuse them with advice.
+
+They would otherwise pass for AnnData without a matrix.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The data frames and series of ``pandas.HDFStore``, in its fixed and table formats. Nothing is unpickled."""
+"""Describes the data frames and series in a ``pandas.HDFStore``, in its fixed and table formats. Nothing is unpickled.
+
+In pandas' terms, a key is the group that holds one frame, and a block is a 2-D array of its columns of one type.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from zarrloader.sources.hdf5.tree import Hdf5Tree
 from zarrloader.sources.hdf5.unreadable import StoppingReason
 from zarrloader.sources.protocol import MOST_HEADER_BYTES, Contents, Data, Skipped, Variable
 
-#: More columns of one numeric type become one 2-D field, which loads much faster.
+#: A block with more numeric columns than this becomes one 2-D field, which loads much faster than a field for each.
 _MOST_COLUMN_FIELDS = 100
 #: How PyTables writes None.
 _PICKLED_NONE = "N."
@@ -29,7 +32,7 @@ _Found = Iterator[Variable | Skipped]
 
 
 class _UnreadPandasFeature(Exception):
-    """What a key or a block has that is not read."""
+    """Names a feature of a key or block that is not read. The message completes "pandas stored it with ..."."""
 
 
 def recognises(tree: Hdf5Tree) -> bool:
@@ -53,7 +56,7 @@ def read_header(tree: Hdf5Tree) -> Contents:
 
 
 def _keys(tree: Hdf5Tree) -> list[str]:
-    """The groups that hold a frame or a series. Those inside another are its categories."""
+    """The groups that hold a frame or a series. A series inside another key holds categories, and is left out."""
     groups = dict.fromkeys(posixpath.dirname(path) for path in tree.walk())
     marked = [group for group in groups if group and tree.attribute(group, "pandas_type")]
     return [group for group in marked if not (group.endswith("/meta") and group.rpartition("/meta/")[0] in marked)]
@@ -75,9 +78,10 @@ def _read_key(tree: Hdf5Tree, key: str) -> _Found:
 
 
 def _fixed(tree: Hdf5Tree, key: str, kind: str) -> _Found:
+    """Yield the columns and the index of a key in the fixed format, which has a dataset for each block."""
     if kind == "series":
         name = tree.attribute(key, "name")
-        is_plain_name = isinstance(name, str) and not name.endswith(".")  # as every pickle does
+        is_plain_name = isinstance(name, str) and not name.endswith(".")  # a pickle ends with a full stop
         blocks = {f"{key}/values": [name if is_plain_name else posixpath.basename(key)]}
     else:
         if tree.attribute(key, "axis0_variety") != "regular":
@@ -120,7 +124,7 @@ def _fixed_values(tree: Hdf5Tree, path: str, columns: int) -> Data:
 
 
 def _pickled_texts(tree: Hdf5Tree, path: str) -> Array:
-    """An array of objects, row by row, if they are all texts or missing."""
+    """Read a pickled array of objects as a flat array of texts. Any object but a text or a missing value is refused."""
     dataset = tree.get(path)
     if dataset.is_virtual or dataset.external:
         raise _UnreadPandasFeature("values in other files")
@@ -143,6 +147,7 @@ def _is_missing(item: Any) -> bool:
 
 
 def _table(tree: Hdf5Tree, key: str) -> _Found:
+    """Yield the columns and the index of a key in the table format, which is one dataset of records."""
     path = f"{key}/table"
     records = tree.required(path)
     index, *blocks = records.dtype.names or ("",)
@@ -161,7 +166,7 @@ def _table(tree: Hdf5Tree, key: str) -> _Found:
 
 
 def _literal(tree: Hdf5Tree, path: str, attribute: str) -> Any:
-    """The plain values of a pickled attribute; None if it has anything else."""
+    """Read a pickled attribute. The result is None unless it holds plain values."""
     pickled = tree.get(path).attrs.get(attribute)
     try:
         return read_literal(bytes(pickled)) if isinstance(pickled, bytes) else None
@@ -192,7 +197,10 @@ def _table_values(tree: Hdf5Tree, key: str, records: Data, block: str) -> Data:
 
 
 def _typed(data: Data, declared: str) -> Data:
-    """Booleans are stored as bytes, and times as integers, in UTC if they have a zone."""
+    """Convert to the type that pandas declares.
+
+    It stores booleans as bytes, and times as integers (in UTC if zoned).
+    """
     if declared == "bool":
         return _Retyped([data], np.dtype(bool))
     if declared.startswith(("datetime64", "timedelta64")):
@@ -205,7 +213,7 @@ def _typed(data: Data, declared: str) -> Data:
 
 
 def _columns(key: str, names: Sequence[str], block: Data) -> _Found:
-    """A block has a row for each sample, and a column for each name."""
+    """Yield a variable for each column of a block, or one for the whole block if it has many numeric columns."""
     if math.prod(block.shape[1:]) != len(names) or len(block.shape) not in (1, 2):
         raise _UnreadPandasFeature("a block that does not match its column names")
     if len(names) > _MOST_COLUMN_FIELDS and block.dtype.kind in "iuf":
@@ -217,6 +225,7 @@ def _columns(key: str, names: Sequence[str], block: Data) -> _Found:
 
 
 def _index(key: str, name: Any, data: Data, kind: Any) -> Variable:
+    """Make the variable for a frame's index. An unnamed index of integers only counts the rows, so it is hidden."""
     is_named = isinstance(name, str) and not name.endswith(".")
     field = name if is_named else "index"
     variable = Variable(f"{key}/{field}", data, field=field, axis=0, identifier=data.dtype == TEXT)

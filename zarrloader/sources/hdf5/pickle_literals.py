@@ -1,7 +1,7 @@
-"""The lists of names and texts that pandas keeps as pickles, read without unpickling them.
+"""Reads the plain values in a pickle without unpickling it. pandas keeps column names and texts in HDF5 as pickles.
 
-The opcodes are only listed, by ``pickletools``. Nothing is imported, called or constructed: whatever is not a plain
-value becomes an ``Opaque`` note of what the pickle would have done.
+``pickletools`` lists the opcodes, and this module follows those that build values, lists, tuples and dicts. Nothing is
+imported, called or constructed. Any other object becomes an ``Opaque``.
 """
 
 from __future__ import annotations
@@ -21,13 +21,18 @@ _TUPLE_LENGTHS = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 @dataclass(eq=False)
 class Opaque:
+    """Stands for an object that the pickle would have imported or constructed."""
+
     #: The dotted name of a global, or of the global that would have been called.
     name: str
     state: Any = None
 
 
 def read_literal(data: bytes) -> Any:
-    """Raises ``ValueError`` for a pickle of anything but values, lists, tuples, dicts and simple objects."""
+    """Return a pickle's value.
+
+    Raises ``ValueError`` if the pickle is malformed, or has an opcode that is not followed.
+    """
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}

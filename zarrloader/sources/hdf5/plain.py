@@ -1,4 +1,4 @@
-"""Plain HDF5 and NetCDF4: every dataset is a variable."""
+"""Describes plain HDF5 and NetCDF4 files, in which every dataset is a variable."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from zarrloader.sources.netcdf.conventions import DeclaredVariable, interpret
 from zarrloader.sources.netcdf.fill_values import pad_to_dimensions, with_default_fill, with_missing_texts
 from zarrloader.sources.protocol import Contents, Skipped, Variable
 
+#: Attributes that can be long, and that nothing here needs.
 _NEVER_READ = ("REFERENCE_LIST", "_Netcdf4Coordinates")
 
 
@@ -59,7 +60,8 @@ def read_header(tree: Hdf5Tree) -> Contents:
 
 
 def _variables(tree: Hdf5Tree, path: str, item: Any) -> Iterator[Variable | Skipped]:
-    data, _, unwritten = tree.find(path, mind_unwritten=True)
+    """Yield the variables of one dataset. A dataset of records has several, and binary strings are told from text."""
+    data, _, unwritten = tree.find(path, check_unwritten=True)
     is_unusable = isinstance(data, str) or (data.dtype.kind == "V" and not data.dtype.names)
     if is_unusable and not isinstance(data, StoppingReason) and _is_own_list(tree, path, item) and holds_arrays(item):
         yield Variable(path, VariableLengthRows(path, item))
@@ -81,6 +83,7 @@ def _variables(tree: Hdf5Tree, path: str, item: Any) -> Iterator[Variable | Skip
 
 
 def _is_own_list(tree: Hdf5Tree, path: str, item: Any) -> bool:
+    """Whether the item is a vector whose values lie in this very file, as ``VariableLengthRows`` requires."""
     if not (tree.is_own(path) and isinstance(item, h5py.Dataset) and _is_here(item)):
         return False
     try:
@@ -90,12 +93,12 @@ def _is_own_list(tree: Hdf5Tree, path: str, item: Any) -> bool:
 
 
 def _is_here(dataset: Any) -> bool:
-    """Whether h5py can read it without opening other files."""
+    """Whether h5py can read the dataset without opening other files."""
     return not dataset.is_virtual and not dataset.external
 
 
 def _values_of(variable: Variable, sample: Any) -> Any:
-    """A member's own values among records."""
+    """Pick a variable's values from some rows of its dataset, which may be records with further members."""
     steps, data = [], variable.data
     while isinstance(data, RecordMember):
         steps.append(data.names)
@@ -106,7 +109,7 @@ def _values_of(variable: Variable, sample: Any) -> Any:
 
 
 def _with_size(skipped: Skipped, item: Any) -> Skipped:
-    """Rows of varying length are often the main data, such as encoded images."""
+    """Add the shape and size to a skipped dataset of variable-length rows, because these are often the main data."""
     if not isinstance(item, h5py.Dataset) or not _is_here(item) or not item.shape:
         return skipped
     if item.id.get_type().get_class() != h5py.h5t.VLEN or skipped.reason.startswith("NumPy"):

@@ -1,4 +1,7 @@
-"""HDF5's dimension scales, in which NetCDF4 keeps its dimensions."""
+"""Finds the names of datasets' axes from HDF5's dimension scales, in which NetCDF4 keeps its dimensions.
+
+A dimension scale is a dataset, such as ``lat``, that is attached to an axis of other datasets.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,7 @@ def is_bare_dimension(attributes: Mapping[str, Any]) -> bool:
 
 
 def without_scale_marks(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Leave out the two attributes by which HDF5 marks a dataset as a scale."""
     if not _is_a_scale(attributes):
         return attributes
     return {name: value for name, value in attributes.items() if name not in ("CLASS", "NAME")}
@@ -30,13 +34,14 @@ def _is_a_scale(attributes: Mapping[str, Any]) -> bool:
 
 
 class Scales:
-    """Is shown every dataset of a file, and then knows their dimensions."""
+    """Collects the dimensions of a file. Call ``add`` for every dataset first, and then ask for any variable's."""
 
     def __init__(self) -> None:
         self.unlimited: set[str] = set()
-        #: NetCDF before 4.4.1 left no mark on the file itself.
+        #: Whether NetCDF wrote the scales. Before version 4.4.1 it left no other mark on the file.
         self.are_netcdf = False
-        #: Scales are known by their objects' hashes, because asking HDF5 for a path makes it search the file.
+        #: The path of each scale, by the hash of its object. Asking HDF5 for an object's path would make it search the
+        #: file.
         self._names: dict[int, str] = {}
         self._attached: dict[str, list[int | None]] = {}
         self._labels: dict[str, list[Any]] = {}
@@ -54,12 +59,14 @@ class Scales:
             self._labels[path] = np.ravel(attributes["DIMENSION_LABELS"]).tolist()
 
     def of(self, variable: Variable) -> tuple[str, ...]:
-        """Empty unless every axis has a scale."""
+        """The path of the scale of each axis. The result is empty unless every axis has a scale."""
         names = self._scales_of(variable)
         return tuple(names) if all(names) else ()
 
     def labels_of(self, variable: Variable) -> tuple[str, ...]:
-        """For each axis its scale, or else its label, or else an empty name. Empty if no axis has either."""
+        """For each axis, the path of its scale, or else its label, or else "". The result is empty if no axis has a
+        name.
+        """
         names, labels = self._scales_of(variable), self._labels.get(variable.name, [])
         if len(labels) == len(names):
             names = [name or (label if isinstance(label, str) else "") for name, label in zip(names, labels)]
@@ -71,6 +78,7 @@ class Scales:
 
 
 def _first_of(scales: Any, dataset: Any) -> int | None:
+    """The hash of the first of the scales that are attached to one axis."""
     try:
         return hash(h5py.h5r.dereference(scales[0], dataset.id))
     except (LookupError, ValueError, TypeError, OSError, RuntimeError):

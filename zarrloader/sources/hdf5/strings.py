@@ -1,4 +1,4 @@
-"""Tell text from the digests and encoded images that people keep in HDF5's string types."""
+"""Tells whether an HDF5 dataset of strings holds text, or binary values such as digests and encoded images."""
 
 from __future__ import annotations
 
@@ -16,20 +16,24 @@ from zarrloader.sources.values import byte_count
 
 BINARY = "it holds bytes that are not UTF-8 text, which are read only from a plain list of such values"
 
-#: How much of a dataset is looked at with the header.
+#: At most this much of a dataset is examined while the header is read.
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_BYTES = 64, 1 << 20
 _MOST_VARYING_ROWS = 16
-#: Not tabs, line ends, form feeds and escapes, which texts do have.
+#: Control characters, apart from the tabs, line ends, form feeds and escapes that real texts have.
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _HIGH = re.compile(rb"[\x80-\xff]")
-#: Valid UTF-8 with a larger share of control characters is binary all the same.
+#: Strings with a larger share of control characters count as binary, even if they are valid UTF-8.
 _MOST_CONTROL_SHARE = 1 / 8
-#: Western text in a legacy encoding has fewer bytes than this outside ASCII. They are spelt out, as in ``caf\xe9``.
+#: Western text in a legacy encoding has a smaller share of non-ASCII bytes than this. It is kept as text, with those
+#: bytes spelt out, as in ``caf\xe9``.
 _MOST_HIGH_SHARE = 1 / 3
 
 
 def first_rows(dataset: Any) -> Array:
-    """Of an ordinary ``h5py.Dataset``, with nothing cut off at a zero byte."""
+    """Read the first few rows of an ``h5py.Dataset``.
+
+    Unlike h5py, this keeps what follows a zero byte in padded strings.
+    """
     dtype, shape = dataset.dtype, dataset.shape
     if not shape or not math.prod(shape):
         return read_values(dataset)
@@ -49,7 +53,7 @@ def first_rows(dataset: Any) -> Array:
 
 
 def are_binary(values: Array) -> bool:
-    """Whether some strings of a dataset are, taken together, no text."""
+    """Whether some strings of a dataset, judged together, are binary values and not text."""
     strings = _strings(values)
     joined = b"".join(strings)
     controls = len(_CONTROL.findall(joined))
@@ -61,7 +65,7 @@ def are_binary(values: Array) -> bool:
 
 
 def any_is_binary(values: Array) -> bool:
-    """For the values that the header did not look at. It is cheap where all are UTF-8."""
+    """Whether any one string is clearly binary. Every read checks this, and it is cheap if all strings are UTF-8."""
     strings = _strings(values)
     if _are_utf8(strings):
         return False

@@ -1,4 +1,4 @@
-"""Cell Ranger's feature-barcode matrices, versions 2 and 3: CSC, with cells as columns."""
+"""Describes Cell Ranger's HDF5 files of versions 2 and 3. Each holds a CSC matrix of genes by cells."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from zarrloader.sources.protocol import Contents, Variable
 from zarrloader.sources.sparse import BY_COLUMN, read_shape
 
 _PARTS = {"data", "indices", "indptr", "shape", "barcodes"}
-#: Every plain HDF5 file is searched too, and may have thousands of groups. A 10x file has a few.
+#: Only this many top groups are searched for a matrix. A 10x file has a few, and a plain HDF5 file, which is searched
+#: too, may have thousands.
 _MOST_GENOMES = 64
 _GENE_AXIS, _CELL_AXIS = 0, 1
+#: The names that scanpy gives to these gene columns.
 _AS_IN_SCANPY = {"id": "gene_ids", "feature_type": "feature_types"}
 
 
@@ -44,7 +46,7 @@ def _matrix_groups(tree: Hdf5Tree) -> list[str]:
 
 
 def _matrix(tree: Hdf5Tree, group: str) -> Variable:
-    """A group's counts, and the names of its genes."""
+    """Make the variable for a group's counts, with the genes as its features."""
     shape = read_shape(tree.file, tree.required(f"{group}/shape"))
     data = tree.sparse(group, shape, BY_COLUMN)
     names = tree.array(f"{group}/features/name")

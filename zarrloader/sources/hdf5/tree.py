@@ -1,4 +1,4 @@
-"""The groups and datasets of an HDF5 file, as every convention looks at them."""
+"""Looks up the groups, datasets and attributes of an HDF5 file by path, for the modules that know each convention."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from zarrloader.sources.sparse import CompressedSparse
 
 #: A longer chain of links or virtual datasets is taken for a loop.
 _MOST_HOPS = 8
-#: A file may refer to thousands of others, and only the latest stay open.
+#: A file may refer to thousands of others, so only this many of them stay open.
 _MOST_OPEN_TARGETS = 8
 
 
@@ -54,22 +54,23 @@ def _check_links(file: OpenSource) -> tuple[list[bytes], bool]:
 
 
 class _Location(NamedTuple):
-    """An object by a path without external links."""
+    """Where an object really is, once all external links have been followed."""
 
     tree: Hdf5Tree
     path: str
 
 
 class Hdf5Tree:
-    """The objects of one file by path, and those that its external links lead to.
+    """The objects of one HDF5 file, and those that its external links lead to.
 
-    HDF5 would follow such a link anywhere, so paths go through ``get`` and never straight to ``root``.
+    Always look a path up with ``get``, and never in ``root``, because HDF5 would follow an external link to any file.
+    ``hops`` is the number of links between files that led to this one.
     """
 
     def __init__(self, file: OpenSource, hops: int = 0) -> None:
         self.file = file
         self.top_names, self.has_external_links = _check_links(file)
-        #: For each path that was described, what it takes from other files.
+        #: For each path that has been looked up, the arrays of other files that it uses.
         self.parts: dict[str, tuple[ExternalArray, ...]] = {}
         self._hops = hops
         self._targets: dict[str, Hdf5Tree] = {}
@@ -83,7 +84,10 @@ class Hdf5Tree:
         return root_group(self.file)
 
     def get(self, path: str) -> Any:
-        """The ordinary h5py object at a path, if there is one. One of another file does not stay open for long."""
+        """The h5py object at a path, or None.
+
+        Use an object from another file at once, as that file may soon be closed.
+        """
         if self.has_external_links:
             location = self._locate(path)
             return location.tree.root.get(location.path) if isinstance(location, _Location) else None
@@ -92,10 +96,14 @@ class Hdf5Tree:
         return self._latest[1]
 
     def has(self, path: str) -> bool:
-        """Also for a link that is not followed, so that it is named and not overlooked."""
+        """Whether anything is at a path.
+
+        A link that is not followed counts too, so that it is reported and not overlooked.
+        """
         return self._locate(path) is not None if self.has_external_links else self.get(path) is not None
 
     def is_own(self, path: str) -> bool:
+        """Whether the object at a path lies in this file, and not behind an external link."""
         location = self._locate(path)
         return isinstance(location, _Location) and location.tree is self
 
@@ -103,7 +111,7 @@ class Hdf5Tree:
         return isinstance(self.get(path), h5py.Group)
 
     def names(self, path: str) -> list[str]:
-        """What a group holds, without soft links to nothing. Empty if there is no such group."""
+        """The names in a group, apart from soft links to nothing. The list is empty if there is no such group."""
         group = self.get(path)
         if not isinstance(group, h5py.Group):
             return []
@@ -117,37 +125,40 @@ class Hdf5Tree:
         """The dataset or sparse matrix at a path, or the reason why there is none."""
         return self.find(path).data
 
-    def find(self, path: str, mind_unwritten: bool = False) -> ArrayLookup:
-        """The same as ``array``, with what was learnt on the way."""
+    def find(self, path: str, check_unwritten: bool = False) -> ArrayLookup:
+        """Do what ``array`` does, and also say which other files the array uses.
+
+        With ``check_unwritten``, the result also says whether some of its chunks were never written.
+        """
         location = self._locate(path)
         if not isinstance(location, _Location):
             return ArrayLookup(location or "it is not an array")
         if location.tree is self:
-            found = self._find_own(location.path, mind_unwritten)
+            found = self._find_own(location.path, check_unwritten)
         else:
-            found = self._find_linked(location, mind_unwritten)
+            found = self._find_linked(location, check_unwritten)
         if found.parts:
             self.parts[path] = found.parts
         return found
 
-    def _find_linked(self, location: _Location, mind_unwritten: bool) -> ArrayLookup:
+    def _find_linked(self, location: _Location, check_unwritten: bool) -> ArrayLookup:
         other = location.tree.file
         with reporting_as_error_of(self.file, other.source), other.reporting_damage():
-            data, parts, unwritten = location.tree.find(location.path, mind_unwritten)
+            data, parts, unwritten = location.tree.find(location.path, check_unwritten)
         if isinstance(data, str):
             return ArrayLookup(data)
         return ArrayLookup(
             LinkedArray(other.source, data), (ExternalArray(other.source, location.path), *parts), unwritten
         )
 
-    def _find_own(self, path: str, mind_unwritten: bool) -> ArrayLookup:
+    def _find_own(self, path: str, check_unwritten: bool) -> ArrayLookup:
         item = self.get(path)
         if isinstance(item, h5py.Dataset):
             settings = item.id.get_create_plist()
             if has_external_values(settings):
                 return describe_external_values(self.file, item.id, settings, path, self._find_mapped)
             data = describe(self.file, item.id, (path,))
-            if not mind_unwritten or isinstance(data, str | Stored):
+            if not check_unwritten or isinstance(data, str | Stored):
                 return ArrayLookup(data)
             return ArrayLookup(data, unwritten=find_unwritten(item.id, settings, data))
         major = self._sparse_major(path)
@@ -157,11 +168,13 @@ class Hdf5Tree:
         return ArrayLookup(self.sparse(path, tuple(int(length) for length in shape), major))
 
     def _find_mapped(self, source: Source, path: str) -> ArrayLookup:
+        """Look up a dataset from which a virtual dataset takes values."""
         tree = self._tree_of(source)
         with reporting_as_error_of(self.file, source), tree.file.reporting_damage():
-            return tree.find(path, mind_unwritten=True) if tree.has(path) else ArrayLookup("that is missing")
+            return tree.find(path, check_unwritten=True) if tree.has(path) else ArrayLookup("that is missing")
 
     def required(self, path: str) -> Data:
+        """The array at a path. If there is none, the whole file is refused."""
         data = self.array(path)
         if isinstance(data, StoppingReason | UnfollowedLink):
             raise self.file.unread(f"{path} is needed, but {data}")
@@ -170,7 +183,7 @@ class Hdf5Tree:
         return data
 
     def _sparse_major(self, path: str) -> int | None:
-        """The major axis of the sparse matrix at a path; None for anything else."""
+        """The axis that the ``indptr`` of the sparse matrix at a path runs along, or None if there is no such matrix."""
         if not self.is_group(path):
             return None
         form = self.attribute(path, "encoding-type") or self.attribute(path, "h5sparse_format")
@@ -191,11 +204,11 @@ class Hdf5Tree:
         return self.required(self.root[reference].name)
 
     def walk(self) -> Iterator[str]:
-        """The path of every dataset and sparse matrix, each once, and of every link that is not followed."""
+        """Yield the path of every dataset, sparse matrix and link that is not followed. Each object comes only once."""
         return self._walk("", above=frozenset({self._identity("/")}), seen=set())
 
     def _identity(self, path: str) -> Any:
-        """Equal for the same object, even if its file was closed in between."""
+        """A value that is equal for two paths to the same object, even if the object's file was closed in between."""
         if not self.has_external_links:
             return self.get(path).id
         location = self._locate(path)
@@ -213,7 +226,7 @@ class Hdf5Tree:
                 continue
             identity = self._identity(path)
             if identity in above and not self.is_own(path):
-                continue  # a part that points back to its whole
+                continue  # a linked file that links back to a group above it
             if identity in above or len(above) > MOST_DEPTH or len(seen) > MOST_VARIABLES:
                 raise self.file.unread(
                     f"the link {path} loops, or the file is past the limits of {MOST_DEPTH} levels "
@@ -228,7 +241,10 @@ class Hdf5Tree:
                 yield path
 
     def _locate(self, path: str, hops: int = 0) -> _Location | str | None:
-        """Follow a path one link at a time. A text says why an external link is not followed."""
+        """Follow a path one link at a time.
+
+        The result is None if nothing is there, or a text if a link is not followed.
+        """
         if not self.has_external_links:
             return _Location(self, path)
         if hops > _MOST_HOPS:
@@ -260,7 +276,7 @@ class Hdf5Tree:
         return tree.locate(posixpath.join(link.path, *rest).strip("/") or "/")
 
     def locate(self, path: str) -> _Location | str | None:
-        """For the tree of a file that links to this one."""
+        """Follow a path in this file on behalf of the tree of another file, which links to it."""
         return self._locate(path) if self.has(path) else None
 
     def _tree_of(self, source: Source) -> Hdf5Tree:

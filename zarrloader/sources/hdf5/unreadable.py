@@ -1,4 +1,8 @@
-"""What stands between a healthy dataset and its values."""
+"""The ways to say that a healthy HDF5 dataset cannot be read.
+
+A lookup returns a plain ``str`` for something that ingest may skip. The two subclasses of ``str`` mark the reasons for
+which it may have to stop.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,18 @@ from zarrloader.sources.protocol import Access, Data, RowReader
 
 
 class StoppingReason(str):
-    """Why something cannot be read that is probably part of the data, so that it must not be passed over."""
+    """The reason why something that is probably part of the data cannot be read. Ingest must not just skip it."""
 
 
 class UnfollowedLink(str):
-    """Why a link is not followed. Nothing is known of what it leads to."""
+    """The reason why a link is not followed.
+
+    Whether ingest stops depends on the link's name and the other variables.
+    """
 
 
 class UnreadableArray(Data):
-    """An array of known shape that is refused only if it is taken. ``cause`` is as for ``OpenSource.unread``."""
+    """An array whose shape is known, and that raises ``OpenSource.unread(cause)`` only if a field takes it."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, cause: str) -> None:
         self.shape = shape

@@ -1,4 +1,7 @@
-"""Chunks that were never written, for which HDF5 gives a fill value without a word."""
+"""Finds the chunks of a dataset that were never written.
+
+HDF5 silently returns a fill value for them, so ingest checks.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,11 @@ from zarrloader.sources.protocol import Data, Unwritten
 
 
 def find_unwritten(dataset: Any, settings: Any, data: Data) -> Unwritten | None:
-    """``data`` is the low-level dataset's description."""
-    has_table = isinstance(data, Hdf5Dataset) and not data.holds_lock  # which is kept only if it is complete
+    """Say how much of a low-level dataset was never written, if any.
+
+    ``data`` is what ``describe`` made of the dataset.
+    """
+    has_table = isinstance(data, Hdf5Dataset) and not data.holds_lock  # only a complete dataset gets one
     if has_table or not math.prod(data.shape):
         return None
     if settings.get_layout() != h5py.h5d.CHUNKED:
@@ -35,7 +41,7 @@ def find_unwritten(dataset: Any, settings: Any, data: Data) -> Unwritten | None:
 def _all_chunks_begin_before(dataset: Any, row: int) -> bool:
     if not lists_chunks_rightly(dataset):
         return False
-    return not dataset.chunk_iter(lambda chunk: chunk.chunk_offset[0] >= row or None)  # None goes on
+    return not dataset.chunk_iter(lambda chunk: chunk.chunk_offset[0] >= row or None)  # returning None continues
 
 
 def _unwritten(dataset: Any, settings: Any, how_much: str, rows: int | None) -> Unwritten:

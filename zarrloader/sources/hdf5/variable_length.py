@@ -1,4 +1,4 @@
-"""Datasets with an array of its own length, or the bytes of a file, in each element."""
+"""Reads HDF5 datasets in which each element is an array of its own length, or the bytes of a file such as a JPEG."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from zarrloader.sources.hdf5.handles import root_group
 from zarrloader.sources.protocol import MOST_SAMPLE_BYTES, Access, Data, RaggedElements, RowReader
 
 _BYTE = np.dtype(np.uint8)
-#: The mean length is taken from the rows at this many places.
+#: The mean length is estimated from this many evenly spaced rows.
 _SAMPLED_PLACES = 16
 
 
 def holds_arrays(dataset: Any) -> bool:
-    """Whether its elements are numbers of varying count, or opaque bytes."""
+    """Whether each element of a dataset is a variable-length array of numbers, or opaque bytes."""
     kind = dataset.id.get_type().get_class()
     if kind == h5py.h5t.OPAQUE:
         return dataset.dtype.kind == "V"
@@ -33,6 +33,7 @@ def holds_arrays(dataset: Any) -> bool:
 
 
 def is_a_list(dataset: Any) -> bool:
+    """Whether a dataset is not empty, and has at most one axis that is longer than 1."""
     shape = dataset.shape
     return (
         shape is not None
@@ -42,7 +43,7 @@ def is_a_list(dataset: Any) -> bool:
 
 
 class VariableLengthRows(Data):
-    """For a dataset that ``is_a_list``, and that ``holds_arrays`` or binary strings."""
+    """Reads a dataset as ``Ragged`` rows. The dataset must pass ``is_a_list``, and hold arrays or binary strings."""
 
     def __init__(self, path: str, dataset: Any) -> None:
         self._path = path
@@ -79,7 +80,7 @@ def _read(dataset: Any, start: int, stop: int) -> list[Array]:
     if shape:
         space.select_hyperslab(first, counts)
     values = np.zeros(stop - start, dataset.dtype)
-    # In the file's own type, or HDF5 would end each string of fixed width at its first zero.
+    # Read in the file's own type, because a conversion would end each fixed-width string at its first zero byte.
     in_memory = None if dataset.dtype.hasobject else dataset.id.get_type()
     dataset.id.read(h5py.h5s.create_simple(values.shape), space, values, in_memory)
     if not dataset.dtype.hasobject:
@@ -88,6 +89,9 @@ def _read(dataset: Any, start: int, stop: int) -> list[Array]:
 
 
 def _without_padding(row: Array) -> Array:
-    """Neither a JPEG nor a PNG ends in a zero. Anything else may, so it keeps them."""
+    """Strip the zeros that pad a JPEG or a PNG, which never end in a zero.
+
+    Other values may, so they keep their zeros.
+    """
     data = row.tobytes()
     return row[: len(data.rstrip(b"\0"))] if data.startswith((images.JPEG_START, images.PNG_START)) else row

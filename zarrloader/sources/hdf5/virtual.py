@@ -1,4 +1,7 @@
-"""A virtual dataset: boxes of other datasets, put together here because HDF5 fills in for a missing one."""
+"""Reads an HDF5 virtual dataset, which is put together from selections of other datasets.
+
+We assemble the values ourselves, because HDF5 would silently give fill values for a file that is missing.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +19,14 @@ from zarrloader.sources.hdf5.linked import reporting_as_error_of
 from zarrloader.sources.protocol import Access, Data, RowReader, read_dense
 from zarrloader.sources.values import byte_count
 
-#: Parts stay open from one read to the next, up to this many.
+#: Up to this many of the other files stay open from one read to the next.
 _MOST_OPEN = 32
-#: The rows that are read from a part at a time.
+#: About this much is read from one of the other datasets at a time.
 _STEP_BYTES = 16 << 20
 
 
 class AxisSelection(NamedTuple):
-    """Along one axis, evenly spaced blocks of consecutive indices."""
+    """Some indices along one axis: ``blocks`` runs of ``block`` consecutive indices, which begin ``stride`` apart."""
 
     start: int
     stride: int
@@ -39,12 +42,12 @@ class AxisSelection(NamedTuple):
         return self.start + (self.blocks - 1) * self.stride + self.block
 
     def indices(self, low: int = 0, high: int | None = None) -> Array:
-        """Some of its indices, by their places among them."""
+        """The selected indices, from the one at position ``low`` among them up to the one at position ``high``."""
         number, within = np.divmod(np.arange(low, self.length if high is None else high), self.block)
         return self.start + number * self.stride + within
 
     def before(self, index: int) -> int:
-        """How many of its indices are smaller."""
+        """How many of the selected indices are smaller than ``index``."""
         number, within = divmod(max(0, index - self.start), max(self.stride, self.block))
         return min(self.length, number * self.block + min(within, self.block))
 
@@ -53,11 +56,15 @@ Hyperslab = tuple[AxisSelection, ...]
 
 
 def long_axes(selection: Hyperslab) -> list[int]:
+    """The axes along which more than one index is selected."""
     return [axis for axis, stripes in enumerate(selection) if stripes.length > 1]
 
 
 class VirtualMapping(NamedTuple):
-    """Part of a dataset, and its place in the virtual one. The two have the same shape but for axes of length 1."""
+    """Says that the selection ``taken`` of the array ``data`` fills the selection ``place`` of the virtual dataset.
+
+    The two selections have the same shape, apart from axes of length 1.
+    """
 
     source: Source
     data: Data
@@ -86,7 +93,7 @@ class VirtualDataset(Data):
 
 
 def _source_axis(mapping: VirtualMapping, axis: int) -> int | None:
-    """The mapping's own axis that runs along a virtual one. None if it fills a single index of that."""
+    """The axis of the mapped array that runs along an axis of the virtual dataset, or None if it fills only one index."""
     return dict(zip(long_axes(mapping.place), long_axes(mapping.taken))).get(axis)
 
 
@@ -140,6 +147,7 @@ class _VirtualReader:
                 return _read_taken(opened, mapping, _source_axis(mapping, self._axis), low, high)
 
     def _converted(self, values: Array) -> Array:
+        """Convert values to the virtual dataset's type, and refuse if an integer type cannot hold them."""
         out = values.astype(self._data.dtype, copy=False)
         if out.dtype != values.dtype and out.dtype.kind in "biu" and (out != values).any():
             raise self._file.unread(
@@ -149,7 +157,7 @@ class _VirtualReader:
 
 
 def _read_taken(opened: _OpenMapping, mapping: VirtualMapping, axis: int | None, low: int, high: int) -> Array:
-    """What a mapping takes, from ``low`` to ``high`` of its indices along ``axis``, or without an axis all of it."""
+    """Read a mapping's selection, from position ``low`` to ``high`` along ``axis``. Without an axis, read all of it."""
     data = mapping.data
     if not data.shape:
         return read_whole(opened.file, data)
@@ -170,11 +178,15 @@ def _read_taken(opened: _OpenMapping, mapping: VirtualMapping, axis: int | None,
 
 
 def _index(indices: Sequence[Array]) -> tuple[slice | Array, ...]:
-    """The product of sorted indices, as slices where that is possible, which is much faster."""
+    """Make the NumPy index for every combination of some sorted indices.
+
+    Slices are much faster, and are used if possible.
+    """
     if all(along[-1] - along[0] + 1 == len(along) for along in indices):
         return tuple(slice(along[0], along[-1] + 1) for along in indices)
     return np.ix_(*indices)
 
 
 def mapped_values(mappings: Sequence[VirtualMapping]) -> int:
+    """The number of values that the mappings fill. A value that two of them fill is counted twice."""
     return sum(math.prod(stripes.length for stripes in mapping.place) for mapping in mappings)

@@ -1,4 +1,4 @@
-"""EEGLAB's ``.set`` is a MATLAB file. It may hold the name of an ``.fdt`` file in place of the signal."""
+"""Recognises an EEGLAB ``.set`` file whose signal lies in a separate ``.fdt`` file, and refuses it with advice."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from zarrloader.sources.dense import InMemory, read_small
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Contents
 
-#: Newer versions save the struct's fields as variables.
+#: Older versions of EEGLAB save one struct called EEG, and newer ones save its fields as variables.
 _PREFIXES = ("EEG.", "")
 _COUNTS = ("trials", "pnts", "nbchan")
 
 
 def refuse_external_signal(file: OpenSource, contents: Contents) -> None:
-    """What is left without the signal would make a store of its times or of its channels."""
+    """Without this check, ingest would silently make a store of the file's times or channel positions."""
     arrays = {variable.name: variable.data for variable in contents.variables}
     for prefix in _PREFIXES:
         signal = arrays.get(f"{prefix}data")

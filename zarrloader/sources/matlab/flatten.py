@@ -1,4 +1,4 @@
-"""How MATLAB's cells and structs become variables, whatever the file version."""
+"""Turns MATLAB's nested cells and structs into a flat list of variables, for every file version."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from zarrloader.text import format_shape
 
 
 def flatten(name: str, node: Node) -> Iterator[Variable | Skipped]:
-    """The variables in a value. A struct's fields are named ``name.field``."""
+    """Yield the variables in a parsed value. A struct's fields are named ``name.field``."""
     if isinstance(node, str):
         yield Skipped(name, node)
     elif isinstance(node, Data):
         yield Variable(name, node)
     elif isinstance(node, Struct):
         for field, items in node.fields.items():
-            # A field of a struct array is as good as a cell array.
+            # A field of a struct array has a value for each element, so it is treated as a cell array.
             value = items[0] if len(items) == 1 else Cell(node.shape, items)
             yield from flatten(f"{name}.{field}", value)
     else:
@@ -35,6 +35,7 @@ def flatten(name: str, node: Node) -> Iterator[Variable | Skipped]:
 
 
 def _flatten_cell(name: str, cell: Cell) -> Iterator[Variable | Skipped]:
+    """A cell array of structs gives a variable for each of their fields. Any other cell array is one variable."""
     structs = [item for item in cell.items if _is_single_struct(item)]
     if not structs or len(structs) < len(cell.items):
         yield _cell_variable(name, cell)
@@ -49,7 +50,7 @@ def _is_single_struct(node: Node) -> TypeGuard[Struct]:
 
 
 def _cell_variable(name: str, cell: Cell) -> Variable | Skipped:
-    """A cell array of texts, or of matrices."""
+    """Make one variable of a cell array of texts or of matrices, or say why that cannot be done."""
     if not cell.items:
         return Skipped(name, "it is empty")
     nodes = [_unwrapped(item) for item in cell.items]
@@ -60,9 +61,9 @@ def _cell_variable(name: str, cell: Cell) -> Variable | Skipped:
     if texts := _as_texts(arrays):
         return Variable(name, InMemory(text_array(texts).reshape(cell.shape, order="F")))
     is_ragged = len({array.shape for array in arrays}) > 1
-    # [] is a double, whatever it stands in for.
+    # An empty [] is always a double, so its type is ignored.
     filled = [array for array in arrays if math.prod(array.shape)] or arrays
-    if reason := _why_unfit(cell, filled, is_ragged):
+    if reason := _why_not_a_variable(cell, filled, is_ragged):
         return Skipped(name, reason, samples=len(arrays))
     dtype = np.result_type(*{array.dtype for array in filled})
     data = (_RaggedCells if is_ragged else _StackedCells)(cell.shape, arrays, dtype)
@@ -77,7 +78,7 @@ def _unwrapped(node: Node) -> Node:
 
 
 def _as_texts(arrays: list[Data]) -> list[str | None] | None:
-    """The text of each array, if that is what they hold. An empty array among texts is a missing one."""
+    """The text in each array, or None if the arrays are not texts. An empty array among texts is a missing text."""
     texts = []
     for array in arrays:
         text = _single_text(array)
@@ -93,7 +94,7 @@ def _single_text(array: Data) -> str | None:
     return None
 
 
-def _why_unfit(cell: Cell, arrays: list[Data], is_ragged: bool) -> str | None:
+def _why_not_a_variable(cell: Cell, arrays: list[Data], is_ragged: bool) -> str | None:
     if is_ragged and max(cell.shape) < len(cell.items):
         return f"it is a {format_shape(cell.shape)} grid of arrays that differ in shape. Save it as one row of cells"
     if is_ragged and not any(math.prod(array.shape) for array in arrays):
@@ -107,7 +108,10 @@ def _why_unfit(cell: Cell, arrays: list[Data], is_ragged: bool) -> str | None:
 
 
 class _StackedCells(Data):
-    """A cell or struct array of equal-sized matrices: its own axes, then theirs."""
+    """A cell array of matrices of one size, as one array.
+
+    The cell array's axes come first, and then the matrices' axes.
+    """
 
     def __init__(self, outer: tuple[int, ...], items: list[Data], dtype: DType) -> None:
         self.outer = outer
@@ -135,7 +139,7 @@ class _StackedCells(Data):
         return lambda start, stop: self._load(file, numbers[start:stop])
 
     def _load(self, file: OpenSource, numbers: Array) -> Array:
-        """The items with these numbers, arranged as the numbers are."""
+        """Read the items with these numbers, into an array whose first axes have the shape of ``numbers``."""
         item_shape = self.items[0].shape
         out = np.empty((*numbers.shape, *item_shape), self.dtype)
         flat = numbers.reshape(-1)
@@ -154,20 +158,21 @@ class _StackedCells(Data):
 
 
 class _RaggedCells(Data):
-    """One row or column of cells whose matrices differ in size. An empty cell is a missing sample."""
+    """A row or column of cells whose matrices differ in size. An empty cell is a missing sample."""
 
     def __init__(self, outer: tuple[int, ...], items: list[Data], dtype: DType) -> None:
         self.shape, self.dtype = outer, dtype
         self._items = items
         self._axes = max(len(item.shape) for item in items)
         shape = common_shape(self._full_shape(item) for item in items if math.prod(item.shape))
-        if None not in shape:  # only the empty ones differ
+        if None not in shape:  # only the empty cells differ, and they need an axis that may have the length 0
             longest = shape.index(max(shape)) if shape[0] == 1 else 0
             shape = (*shape[:longest], None, *shape[longest + 1 :])
         self._sample_shape = shape
         self.elements = RaggedElements(shape, sum(math.prod(item.shape) for item in items) / len(items))
 
     def _full_shape(self, item: Data) -> tuple[int, ...]:
+        """MATLAB drops trailing axes of length 1, so they are put back."""
         return item.shape + (1,) * (self._axes - len(item.shape))
 
     def access(self, axis: int, remote: bool) -> Access:

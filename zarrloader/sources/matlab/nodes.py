@@ -1,4 +1,8 @@
-"""MATLAB's values as the parser of any file version gives them."""
+"""The values of a MATLAB file, in the form in which the parser of every file version returns them.
+
+A value is called a node. It is an array, a ``Cell`` or ``Struct`` of further nodes, or a text that says why the value
+cannot be read.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ from zarrloader.sources.dense import InMemory
 from zarrloader.sources.protocol import Data
 from zarrloader.sources.values import as_field_values
 
+#: The NumPy type of each of MATLAB's numeric classes.
 CLASSES: dict[str, DType] = {
     "double": np.dtype("float64"),
     "single": np.dtype("float32"),
@@ -25,6 +30,7 @@ CLASSES: dict[str, DType] = {
     "uint64": np.dtype("uint64"),
 }
 OPAQUE = "it is a MATLAB object of a class that is not read; save it with cellstr, double or struct instead"
+#: The classes of objects that ``objects`` loads through the library mat-io.
 _CLASSES_OF_MATIO = ("string", "categorical", "datetime", "duration", "table", "timetable")
 _LAST_UTF16_UNIT = 0xFFFF
 
@@ -37,25 +43,26 @@ class Cell:
 
 @dataclass(frozen=True)
 class Struct:
+    """A struct or a struct array. Each field has one node for each element, in column-major order."""
+
     shape: tuple[int, ...]
     fields: dict[str, list[Node]]
 
 
 class Unloaded(str):
-    """The reason that stands for an object until mat-io has loaded it."""
+    """Takes the place of an object until mat-io has loaded it. If loading fails, it is the reason for skipping it."""
 
 
 def object_node(kind: object) -> str:
-    """An object of the class with this name."""
+    """The node for an object of the named class."""
     return Unloaded(f"it is a MATLAB {kind}") if kind in _CLASSES_OF_MATIO else OPAQUE
 
 
-#: A parsed value. A ``str`` is the reason why a value cannot be read.
 Node = Data | Cell | Struct | str
 
 
 def text_node(codes: Array) -> Node:
-    """A char array, from its UTF-16 code units or its code points: one text for each row."""
+    """Turn a char array into a column with one text for each row. ``codes`` has UTF-16 units or code points."""
     if codes.ndim > 2:
         return "it is a char array of more than two axes"
     if not codes.size:

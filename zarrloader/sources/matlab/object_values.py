@@ -1,6 +1,7 @@
-"""The values of MATLAB's objects, from the properties that mat-io finds for them.
+"""Converts MATLAB's objects to nodes, from the raw properties that the library mat-io loads for them.
 
-mat-io's own conversions are not used. They split a table's matrix into a column each, and wrap dates past 2262 round.
+mat-io's own conversions are not used. They split a matrix in a table into single columns, and overflow for dates after
+2262.
 """
 
 from __future__ import annotations
@@ -28,13 +29,15 @@ _MOST_MILLISECONDS = 2**63 // 1000
 
 
 class Categorical(InMemory):
+    """The texts of a categorical array, together with its declared categories."""
+
     def __init__(self, values: Array, categories: tuple[str, ...]) -> None:
         super().__init__(values)
         self.categories = categories
 
 
 def to_node(value: Any) -> Node:
-    """An object, or a column of a table."""
+    """Convert an object, or a column of a table, as mat-io has loaded it."""
     if isinstance(getattr(value, "properties", None), Mapping):
         convert = _CONVERTERS.get(value.classname)
         return convert(value.properties) if convert else OPAQUE
@@ -47,14 +50,14 @@ def to_node(value: Any) -> Node:
         return InMemory(as_field_values(text_array(texts or [""]), TEXT)[:, None])
     if value.dtype.kind == "O":
         cell = Cell(value.shape, [to_node(item) for item in value.ravel("F")])
-        # A column of texts becomes one array, which need not stay in memory as its items would.
+        # A cell of texts becomes one array, because ``objects`` can drop a large array from memory, but not a cell.
         arrays = [item.data for item in flatten("", cell) if isinstance(item, Variable)]
         return arrays[0] if len(arrays) == 1 and arrays[0].dtype == TEXT else cell
     return "it holds structs inside a table"
 
 
 def _string(properties: Properties) -> Node:
-    """One list of numbers: a version, the rank, the shape, each text's length, and then all texts in UTF-16."""
+    """A string array is one list of numbers: a version, the rank, the shape, the texts' lengths, and their UTF-16."""
     numbers = properties["any"].reshape(-1)
     version, rank = numbers[:2].tolist()
     if version != _STRING_VERSION:
@@ -78,13 +81,13 @@ def _names(cell: Array) -> list[str]:
 
 
 def _categorical(properties: Properties) -> Node:
-    """Codes count from 1, and 0 is undefined."""
+    """MATLAB's codes count from 1, and the code 0 is an undefined value."""
     categories = _names(properties["categoryNames"])
     return Categorical(text_array([None, *categories])[properties["codes"].astype(np.uint32)], tuple(categories))
 
 
 def _times(milliseconds: Array, dtype: str) -> Node:
-    """To the microsecond. An imaginary part holds what the real one has rounded off."""
+    """Convert milliseconds to microseconds. MATLAB keeps what a double rounds off in an imaginary part."""
     missing = np.isnan(milliseconds.real)
     known = np.where(missing, 0, milliseconds)
     if (np.abs(known.real) >= _MOST_MILLISECONDS).any():
@@ -101,7 +104,7 @@ def _columns(names: Array, values: Array) -> dict[str, list[Node]]:
 
 
 def _table(properties: Properties) -> Node:
-    """A table is as good as a struct with a field for each variable."""
+    """A table becomes a struct with a field for each of its columns."""
     columns = _columns(properties["varnames"], properties["data"])
     if properties["rownames"].size:
         columns.setdefault("Row", [InMemory(text_array(_names(properties["rownames"]))[:, None])])

@@ -1,4 +1,8 @@
-"""MATLAB's string, categorical, datetime and table objects, which mat-io loads from the file's store of objects."""
+"""Finishes the header of a MATLAB file by loading its string, categorical, datetime and table objects.
+
+A file keeps the properties of all such objects in one undocumented store, which the library mat-io can read. The
+parsers of versions 5 and 7.3 leave an ``Unloaded`` node for each object, and then call ``describe``.
+"""
 
 from __future__ import annotations
 
@@ -21,46 +25,50 @@ from zarrloader.sources.matlab.object_values import Categorical, to_node
 from zarrloader.sources.protocol import Access, Contents, Data, RowReader, Skipped
 from zarrloader.sources.values import byte_count
 
-#: mat-io loads all the objects of a file, and the whole of each variable that holds one.
+#: This limits the memory, because mat-io loads all the objects of a file, and the whole of each variable that holds
+#: one.
 MOST_LOADED_BYTES = 256 << 20
-#: Larger values are loaded again when they are read, because the headers of all files stay in memory.
+#: Larger values are dropped, and loaded again when they are read, because the headers of all files stay in memory.
 _MOST_KEPT_BYTES = 64 << 10
 _SAVE_PLAINLY = "save it with cellstr, double or table2struct(T, 'ToScalar', true)"
 _LABEL = re.compile(r"(.*[_.])?(y|labels?|lbls?|targets?|class|category)([_.].*)?", re.IGNORECASE)
 
-#: Gives the variables with these names from mat-io, with the properties of objects as they are stored.
+#: Loads the named variables through mat-io, with each object as its raw properties.
 Load = Callable[[OpenSource, list[str]], Mapping[str, Any]]
-#: The way from a variable to a value in it. Each step is a struct's field, or None in a cell, and an element's number.
+#: The way from a variable to a value inside it. Each step has the name of a struct's field, or None for a cell, and the
+#: number of an element.
 Path = tuple[tuple[str | None, int], ...]
 
-#: Filters of warnings and pandas' options belong to the whole process.
+#: Loading changes the warning filters and pandas' options, which all threads share.
 _one_at_a_time = threading.Lock()
 
 
 def describe(
     file: OpenSource, format: str, nodes: dict[str, Node], load: Load, store_bytes: Callable[[], int]
 ) -> Contents:
-    """A file's contents from its parsed variables. ``store_bytes`` measures its store of objects."""
-    plain = _flattened(format, nodes)
-    refuse_external_signal(file, plain)
+    """Turn a file's parsed variables into its contents. ``store_bytes`` returns the size of the file's object store."""
+    without_objects = _flattened(format, nodes)
+    refuse_external_signal(file, without_objects)
     holders = {name: node for name, node in nodes.items() if any(isinstance(leaf, Unloaded) for leaf in leaves(node))}
     if not holders:
-        return plain
+        return without_objects
     in_store = 0
     try:
         in_store = store_bytes()
         if in_store + sum(map(node_bytes, holders.values())) > MOST_LOADED_BYTES:
             limit = f"the limit of {MOST_LOADED_BYTES >> 20} MB for objects and the variables that hold them"
-            return _with_reason(plain, f"the file is past {limit}; {_SAVE_PLAINLY}", in_store)
+            return _with_reason(without_objects, f"the file is past {limit}; {_SAVE_PLAINLY}", in_store)
         loaded = _load(file, load, list(holders))
         filled = {name: _ObjectInserter(load, name).fill(node, loaded[name], ()) for name, node in holders.items()}
     except MissingExtra:
-        return _with_reason(plain, "reading it needs mat-io. Run: pip install 'zarrloader[matlab]'", in_store)
+        return _with_reason(without_objects, "reading it needs mat-io. Run: pip install 'zarrloader[matlab]'", in_store)
     except ZarrloaderError:
         raise
     except Exception as error:  # mat-io raises all kinds, also for healthy objects of other versions of MATLAB
-        return _with_reason(plain, f"mat-io cannot load it ({str(error)[:MOST_QUOTED]}); {_SAVE_PLAINLY}", in_store)
-    return _with_roles(_flattened(format, nodes | filled), plain)
+        return _with_reason(
+            without_objects, f"mat-io cannot load it ({str(error)[:MOST_QUOTED]}); {_SAVE_PLAINLY}", in_store
+        )
+    return _with_roles(_flattened(format, nodes | filled), without_objects)
 
 
 def _flattened(format: str, nodes: dict[str, Node]) -> Contents:
@@ -69,6 +77,7 @@ def _flattened(format: str, nodes: dict[str, Node]) -> Contents:
 
 
 def leaves(node: Node) -> Iterator[Data | str]:
+    """Yield the arrays and the reasons inside a node, however deeply they are nested."""
     if isinstance(node, Data | str):
         yield node
         return
@@ -82,7 +91,7 @@ def node_bytes(node: Node) -> int:
 
 
 def _with_reason(contents: Contents, why: str, in_store: int) -> Contents:
-    """The objects stay skipped. Only their size together is known."""
+    """Leave the objects skipped, and say why. Only their total size is known, so each gets an equal share of it."""
     count = sum(isinstance(item.reason, Unloaded) for item in contents.skipped)
     skipped = [
         Skipped(item.name, f"{item.reason}, and {why}", nbytes=in_store // count)
@@ -93,15 +102,18 @@ def _with_reason(contents: Contents, why: str, in_store: int) -> Contents:
     return replace(contents, skipped=skipped)
 
 
-def _with_roles(contents: Contents, plain: Contents) -> Contents:
-    """A note or a date that is saved beside the arrays describes the file, so it is taken only when asked for."""
-    plain_names = {variable.name for variable in plain.variables}
-    has_arrays = any(math.prod(variable.data.shape) > 1 for variable in plain.variables)
+def _with_roles(contents: Contents, without_objects: Contents) -> Contents:
+    """Hide the objects that hold a single value, such as a comment or a date.
+
+    They describe the file, and not samples.
+    """
+    other_names = {variable.name for variable in without_objects.variables}
+    has_arrays = any(math.prod(variable.data.shape) > 1 for variable in without_objects.variables)
     variables, hidden = [], []
     for variable in contents.variables:
         categories = getattr(variable.data, "categories", None)
         is_note = math.prod(variable.data.shape) <= 1 and categories is None and not _LABEL.fullmatch(variable.name)
-        if is_note and has_arrays and variable.name not in plain_names:
+        if is_note and has_arrays and variable.name not in other_names:
             hidden.append(variable.name)
             variable = replace(variable, role="hidden")
         variables.append(replace(variable, categories=categories))
@@ -120,19 +132,19 @@ def _load(file: OpenSource, load: Load, names: list[str]) -> Mapping[str, Any]:
 def _import_matio() -> None:
     import pandas as pd
 
-    # Importing it sets this option for the whole process. Leaving the context puts it back.
+    # Importing mat-io sets this option for the whole process. Leaving the context restores the user's setting.
     with pd.option_context("future.infer_string", True), needs_extra("matlab"):
         import matio  # noqa: F401
 
 
 def _elements(value: Any, field: str | None) -> Any:
-    """Of a cell, or of a struct's field, in the order in which a node has them."""
+    """The elements of a cell, or of one field of a struct, in column-major order as in a node."""
     return (value if field is None else value[field]).ravel("F")
 
 
 @dataclass(frozen=True)
 class _ObjectInserter:
-    """Puts the values of objects in their places in one variable. Other values stay in the file."""
+    """Replaces the ``Unloaded`` nodes of one variable by the objects' values. Its other values stay in the file."""
 
     load: Load
     name: str
@@ -152,6 +164,7 @@ class _ObjectInserter:
         return Struct(node.shape, {field: filled(field, items) for field, items in node.fields.items()})
 
     def _without_large_values(self, node: Node, path: Path, columns: tuple[str, ...]) -> Node:
+        """Replace large arrays by ``_Reloaded``, so that they do not stay in memory."""
         if isinstance(node, Struct):
             fields = node.fields.items()
             return Struct(
@@ -163,7 +176,7 @@ class _ObjectInserter:
 
 
 class _Reloaded(Data):
-    """An object's values, or those of a column if it is a table."""
+    """An object, or one column of a table, whose values are loaded from the file again when they are read."""
 
     def __init__(self, variable: _ObjectInserter, path: Path, columns: tuple[str, ...], like: InMemory) -> None:
         self.shape = like.shape

@@ -1,4 +1,4 @@
-"""MATLAB's version 4 files: matrices end to end, each after a header of five integers."""
+"""Parses MATLAB's version 4 files, in which matrices lie end to end, each after a header of five integers."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from zarrloader.sources.protocol import MOST_VARIABLES, Contents, Format, Skippe
 from zarrloader.sources.sparse import MOST_LENGTH, CooSparse
 
 _HEADER_BYTES = 20
-#: The decimal digits of a header's first integer: the byte order, a zero, the stored type and the kind.
+#: The four decimal digits of a header's first integer give the byte order, a zero, the stored type and the kind of
+#: matrix.
 _BYTE_ORDERS = {"<": 0, ">": 1000}
 _STORED_TYPES = ("f8", "f4", "i4", "i2", "u2", "u1")
 _NUMERIC, _TEXT, _SPARSE = 0, 1, 2
-#: With its closing zero. MATLAB allows 63 characters, and other writers a few more.
+#: This includes the closing zero. MATLAB allows 63 characters, and other writers allow a few more.
 _MOST_NAME_BYTES = 256
 
 
@@ -33,7 +34,7 @@ class _MatrixHeader(NamedTuple):
 
 
 def _parse_header(head: bytes) -> _MatrixHeader | None:
-    """The format has no signature, so a header is whatever makes sense as one in either byte order."""
+    """The format has no signature, so any bytes that make sense as a header, in either byte order, are taken for one."""
     if len(head) < _HEADER_BYTES:
         return None
     for order, thousands in _BYTE_ORDERS.items():
@@ -70,7 +71,7 @@ def _read_header(file: OpenSource) -> Contents:
 
 
 def _matrix(file: OpenSource, header: _MatrixHeader, name: str, start: int) -> tuple[Node, int]:
-    """The matrix whose values begin at ``start``, and where they end."""
+    """Parse the matrix whose values begin at ``start``. Return its node, and the offset at which the values end."""
 
     def part(offset: int) -> Stored:
         # Version 4 has only doubles. Any other stored type just saves space.
@@ -92,13 +93,13 @@ def _matrix(file: OpenSource, header: _MatrixHeader, name: str, start: int) -> t
 
 
 def _sparse(file: OpenSource, table: Array) -> Node:
-    """Rows of (row, column, real[, imaginary]) counted from 1; the last gives the shape."""
+    """A sparse matrix is stored as a table of (row, column, real[, imaginary]). Its last row gives the shape."""
     is_table = len(table) > 0 and table.shape[1] in (3, 4)
     if not is_table or not (np.abs(table[:, :2]) < MOST_LENGTH + 1).all():
         raise file.damaged("a sparse matrix is damaged")
     places = table[:, :2].astype(np.int64)
     shape = tuple(places[-1].tolist())
-    rows, columns = places[:-1].T - 1
+    rows, columns = places[:-1].T - 1  # MATLAB counts from 1
     values = table[:-1, 2:]
     if values.shape[1] == 2:
         values = np.ascontiguousarray(values).view(np.complex128)

@@ -1,7 +1,7 @@
-"""MATLAB's version 5 and 7 files: nested tagged elements, each variable compressed in version 7.
+"""Parses MATLAB's files of versions 5 and 7. They consist of nested elements, and version 7 compresses each variable.
 
-SciPy's reader loads whole variables and drops either the class or the imaginary part, so this
-one finds where the values lie and leaves them there.
+SciPy's reader loads whole variables, and drops either the class or the imaginary part. This parser only finds where the
+values lie, and leaves them in the file.
 """
 
 from __future__ import annotations
@@ -31,15 +31,16 @@ from zarrloader.sources.protocol import (
 )
 from zarrloader.sources.sparse import BY_COLUMN, CompressedSparse
 
-#: A file begins with a text, which ends in the version and in "MI" as one 16-bit number.
+#: A file begins with a text of this size. Its last four bytes are the version and the letters "MI", whose order shows
+#: the byte order.
 _HEADER_BYTES = 128
 _BYTE_ORDERS = {b"\x00\x01IM": "<", b"\x01\x00MI": ">"}
-#: Version 7.3 has a like header, in an HDF5 user block of this size.
+#: Version 7.3 begins with a similar header, and HDF5's signature follows at this offset.
 _USER_BLOCK_BYTES = 512
 
 #: An element is a tag and then its data, which is padded to a multiple of the tag's size.
 _TAG_BYTES = 8
-#: Data of up to this size may take the second half of its tag.
+#: Data of up to this size may be stored in the second half of its tag.
 _PACKED_BYTES = 4
 
 #: The types of elements, which MathWorks' "MAT-File Format" calls miINT8 and so on.
@@ -47,7 +48,7 @@ _UINT8, _MATRIX, _COMPRESSED, _UTF8, _UTF16, _UTF32 = 2, 14, 15, 16, 17, 18
 _STORED = {1: "i1", _UINT8: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
 _STORED |= {_UTF8: "u1", _UTF16: "u2", _UTF32: "u4"}
 
-#: The classes of arrays, which it calls mxCELL_CLASS and so on.
+#: The classes of arrays, which that document calls mxCELL_CLASS and so on.
 _CELL, _STRUCT, _CHAR, _SPARSE, _OBJECT = 1, 2, 4, 5, 17
 _NUMERIC = {6: "double", 7: "single", 8: "int8", 9: "uint8", 10: "int16", 11: "uint16"}
 _NUMERIC |= {12: "int32", 13: "uint32", 14: "int64", 15: "uint64"}
@@ -72,6 +73,8 @@ _PAST_LIMITS = (
 
 
 class _Element(NamedTuple):
+    """The type of an element, and where its data lies."""
+
     type: int
     start: int
     size: int
@@ -79,7 +82,10 @@ class _Element(NamedTuple):
 
 
 class _Version5Parser:
-    """Reads the elements of ``extent``. A ``limit`` is where the enclosing element ends."""
+    """Parses the elements in ``extent``, which is the whole file or one compressed variable.
+
+    In every method, ``at`` is the offset of the next element, and ``limit`` is where the enclosing element ends.
+    """
 
     def __init__(self, file: OpenSource, order: str) -> None:
         self.file = file
@@ -101,8 +107,8 @@ class _Version5Parser:
         return found
 
     def enter_compressed(self, outer: _Element) -> _Element:
-        """Go on inside a compressed element, and return the one element that it holds."""
-        # Its size is in its first bytes. Until they are read, it may be anything that deflate allows.
+        """Make a compressed element the current extent, and return the one element that it holds."""
+        # The unpacked size is in the first unpacked bytes. Until they are read, assume the most that deflate allows.
         self.extent = Extent(outer.start, outer.size, outer.size * MOST_DEFLATE, "zlib")
         inner = self.element(0, self.extent.size)
         self.extent = self.extent._replace(size=inner.start + inner.size)
@@ -114,6 +120,7 @@ class _Version5Parser:
         return np.dtype(self.order + _STORED[element.type])
 
     def values(self, element: _Element, most: int) -> Array:
+        """Read an element's values now, if they take at most ``most`` bytes."""
         if element.size > most:
             raise self.file.unread(
                 f"a name, shape or text has {element.size:,} bytes, past the limit of {most:,}. Save without it"
@@ -121,6 +128,7 @@ class _Version5Parser:
         return self.file.read(self.extent, element.start, element.size).view(self.dtype(element))
 
     def stored(self, element: _Element, shape: tuple[int, ...] | None, dtype: DType | None) -> Stored:
+        """Describe an element's values without reading them. Without a shape, they are a vector."""
         stored = self.dtype(element)
         if shape is None:
             shape = (element.size // stored.itemsize,)
@@ -129,7 +137,10 @@ class _Version5Parser:
         return Stored(self.extent, element.start, shape, stored, fortran=True, dtype=dtype)
 
     def matrix(self, outer: _Element, depth: int) -> tuple[str, Node]:
-        """The name and value of an array, whose elements are its flags, shape, name and content."""
+        """Parse an array of any class into its name and its node.
+
+        Its elements are the flags, shape, name and content.
+        """
         self.count += 1
         if depth > MOST_DEPTH or self.count > MOST_ELEMENTS:
             raise self.file.unread(_PAST_LIMITS)
@@ -169,7 +180,7 @@ class _Version5Parser:
         return OPAQUE
 
     def _struct(self, at: int, limit: int, shape: tuple[int, ...], depth: int) -> Struct:
-        """The width of a field's name, the names, and then every field of each element in turn."""
+        """A struct's content is the width of a field's name, the names, and then every field of each element in turn."""
         width_element = self.element(at, limit)
         width = int(self.values(width_element, _INT32_BYTES)[0])
         names_element = self.element(width_element.end, limit)
@@ -221,7 +232,7 @@ class _Version5Parser:
         indices = self.stored(rows, None, None)
         logical = flags & _LOGICAL
         if logical and len(offsets):
-            # MATLAB tags a logical matrix's bytes as doubles, which shows in there being too few.
+            # MATLAB may tag the single bytes of a logical matrix as doubles. The element is then too short for doubles.
             tagged_size = offsets[-1].item() * self.dtype(numbers).itemsize
             if numbers.size < tagged_size:
                 numbers = numbers._replace(type=_UINT8)
@@ -251,7 +262,7 @@ def _read_header(file: OpenSource) -> Contents:
             file.drain(parser.extent)  # a later read may stop short of the checksum
         if name:
             nodes[name] = node
-        else:  # the nameless one is MATLAB's own store of objects
+        else:  # the variable without a name is MATLAB's object store
             store_bytes += element.size
     return describe(file, format, nodes, _load_objects, lambda: store_bytes)
 
@@ -259,7 +270,7 @@ def _read_header(file: OpenSource) -> Contents:
 def _load_objects(file: OpenSource, names: list[str]) -> Mapping[str, Any]:
     import matio
 
-    file.download()  # it takes only a path
+    file.download()  # mat-io needs a path
     return matio.load_from_mat(file.path, variable_names=names, raw_data=True)
 
 

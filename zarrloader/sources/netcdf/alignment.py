@@ -1,4 +1,7 @@
-"""Turn variables so that their dimensions have the order and the direction that they have in the first file."""
+"""Transposes and reverses variables, so that their dimensions have the same order and direction in every file.
+
+One file may have (time, lat, lon) with rising latitudes, and the next (time, lon, lat) with falling ones.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +16,15 @@ from zarrloader.text import listing
 
 
 class Aligner:
-    """Learns from the first file that has each variable and dimension, unless a store has recorded them."""
+    """Aligns variables with the first file that had them, or with what an existing store has ``recorded``."""
 
     def __init__(self, recorded: Mapping[str, Any], learns: bool = True) -> None:
-        #: Each variable's dimensions in order, and the digest of each dimension's coordinates.
+        #: The dimensions of each variable, in the wanted order.
         self._orders: dict[str, list[str]] = dict(recorded.get("orders", {}))
+        #: The digest of each dimension's coordinates, in the wanted direction.
         self._directions: dict[str, str] = dict(recorded.get("directions", {}))
         self._learns = learns
-        #: The files to which each change was made.
+        #: For each change that was made, the files that needed it.
         self._changed: dict[str, dict[str, None]] = {}
 
     def to_record(self) -> dict[str, Any]:
@@ -36,10 +40,14 @@ class Aligner:
     def align(self, variables: Sequence[Variable], file: str) -> list[Variable]:
         if self._learns:
             self._learn(variables)
-        return [self._turned(variable, file) for variable in variables]
+        return [self._aligned(variable, file) for variable in variables]
 
     def _learn(self, variables: Sequence[Variable]) -> None:
-        """A new variable takes the order of an earlier file's variable on its grid, since the two may be paired."""
+        """Note the order and direction of what is new in this file.
+
+        A new variable takes the order of an earlier file's variable with the same dimensions, since the two may be
+        paired.
+        """
         new = [variable for variable in variables if len(variable.named_axes) > 1 and variable.name not in self._orders]
         earlier = {frozenset(order): order for order in reversed(self._orders.values())} if new else {}
         for variable in new:
@@ -49,7 +57,7 @@ class Aligner:
             if dimension.coordinates and not dimension.continues:
                 self._directions.setdefault(dimension.name, dimension.coordinates.digest)
 
-    def _turned(self, variable: Variable, file: str) -> Variable:
+    def _aligned(self, variable: Variable, file: str) -> Variable:
         order = self._order(variable)
         backwards = [axis for axis, dimension in enumerate(variable.named_axes) if self._runs_backwards(dimension)]
         changes = [f"{variable.named_axes[axis].name} is reversed" for axis in backwards]
@@ -60,17 +68,17 @@ class Aligner:
         for change in changes:
             self._changed.setdefault(change, {})[file] = None
         dimensions = [each.reversed() if axis in backwards else each for axis, each in enumerate(variable.named_axes)]
-        turned = tuple(dimensions[axis] for axis in order)
+        reordered = tuple(dimensions[axis] for axis in order)
         return replace(
             variable,
             data=Reoriented(variable.data, order, backwards),
-            dimensions=turned if variable.dimensions else (),
-            labelled=turned if variable.labelled else (),
+            dimensions=reordered if variable.dimensions else (),
+            labelled=reordered if variable.labelled else (),
             axis=None if variable.axis is None else order.index(variable.axis),
         )
 
     def _order(self, variable: Variable) -> list[int]:
-        """Its axes, in the order in which they are wanted."""
+        """The variable's axes, in the order in which they are wanted."""
         names = [dimension.name for dimension in variable.named_axes]
         wanted = self._orders.get(variable.name, names)
         if sorted(wanted) == sorted(names) and len(set(names)) == len(names) and all(names):

@@ -1,6 +1,6 @@
-"""Classic NetCDF: CDF-1, CDF-2 with 64-bit offsets, and CDF-5 with 64-bit sizes.
+"""Parses the header of classic NetCDF: CDF-1, CDF-2 with 64-bit offsets, and CDF-5 with 64-bit sizes.
 
-SciPy's reader needs the whole file mapped or in memory, and lacks CDF-5.
+SciPy's reader is not used, because it needs the whole file mapped or in memory, and cannot read CDF-5.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ from zarrloader.sources.protocol import MOST_AXES, MOST_VARIABLES, Contents, Dat
 from zarrloader.sources.values import byte_count
 
 _SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
-#: What begins each of the header's lists, unless it is absent.
+#: The tags that begin the header's three kinds of list. An empty list may have the tag 0 instead.
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 _TYPES = dict(enumerate(map(np.dtype, ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")), 1))
 #: Names, attributes and each variable's values are padded to a multiple of this.
 _ALIGNMENT = 4
-#: A longer name is damage.
+#: A longer name is taken as a sign of damage.
 _MOST_TEXT_BYTES = 4096
 #: NumPy's strings cannot be much wider.
 _MOST_STRING_BYTES = 1 << 30
@@ -34,12 +34,12 @@ _MOST_STRING_BYTES = 1 << 30
 
 class _HeaderDimension(NamedTuple):
     name: str
-    #: 0 for the unlimited one.
+    #: The length is 0 for the unlimited dimension.
     length: int
 
 
 class _HeaderVariable(NamedTuple):
-    """A variable in the header."""
+    """A variable as the header lists it."""
 
     name: str
     dimensions: tuple[_HeaderDimension, ...]
@@ -49,11 +49,12 @@ class _HeaderVariable(NamedTuple):
 
     @property
     def has_records(self) -> bool:
+        """Whether the variable runs along the unlimited dimension. Each index of that dimension is called a record."""
         return bool(self.dimensions) and self.dimensions[0].length == 0
 
     @property
     def size(self) -> int:
-        """In bytes, of one record if it has records. The header's own figure overflows at 4 GB."""
+        """The bytes of the variable, or of one record if it has records. The size in the header overflows at 4 GB."""
         return byte_count(tuple(each.length for each in self.dimensions if each.length), self.stored)
 
 
@@ -62,6 +63,8 @@ def _padded(size: int) -> int:
 
 
 class _ClassicHeader:
+    """Reads a header from its start to its end, when the object is made."""
+
     def __init__(self, file: OpenSource) -> None:
         self._file = file
         self._at = 0
@@ -127,7 +130,7 @@ class _ClassicHeader:
         if not all(each.length for each in dimensions[1:]):
             raise self._file.damaged(f"the unlimited dimension of {name} is not its first")
         attributes, stored = self._attributes(), self._type()
-        self._count()  # its size
+        self._count()  # skip the variable's size
         return _HeaderVariable(name, dimensions, attributes, stored, self._number(self._offset_bytes))
 
 
@@ -153,6 +156,7 @@ def _read_header(file: OpenSource) -> Contents:
 
 
 def _declare(file: OpenSource, entry: _HeaderVariable, records: int, stride: int) -> DeclaredVariable:
+    """Describe where a variable's values lie. ``stride`` is the number of bytes from one record to the next."""
     dimensions, stored = entry.dimensions, entry.stored
     if stored.kind == "S" and dimensions and 0 < dimensions[-1].length <= _MOST_STRING_BYTES:
         stored = np.dtype(f"S{dimensions[-1].length}")  # the last dimension runs over the characters of a text

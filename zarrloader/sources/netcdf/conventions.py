@@ -1,4 +1,7 @@
-"""What dimensions and CF attributes say about variables, in classic NetCDF and NetCDF4 alike."""
+"""Interprets dimensions and CF attributes, for classic NetCDF, NetCDF4 and xarray's Zarr stores alike.
+
+It finds each variable's encoding, its coordinates, and the axis that probably runs over samples.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +19,9 @@ from zarrloader.sources.encoding import CfEncoding
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Variable
 
-#: Longer coordinates are not read with the header, and so not compared.
+#: Longer coordinates are not read with the header, and so are not compared between files.
 _MOST_COORDINATES = 1 << 20
+#: The usual names of a time dimension, of a dimension of samples, of labels, and of a dimension in space.
 _TIME = re.compile(r"t|(.*_)?times?(_counter|\d*)", re.IGNORECASE)
 _SAMPLES = re.compile(
     r"(n_?|num_?)?(sample|example|instance|obs|observation|record|trial|epoch|batch|event|case|subject|series)"
@@ -34,10 +38,10 @@ _DEGREES = re.compile(r"degrees?_?(n|north|e|east)", re.IGNORECASE)
 
 
 class DeclaredVariable(NamedTuple):
-    """A variable as its file declares it."""
+    """A variable, with the names of its dimensions and the attributes that its file gives it."""
 
     variable: Variable
-    #: Empty where its axes have no names.
+    #: This is empty unless all its axes have names.
     dimensions: tuple[str, ...]
     attributes: Mapping[str, Any]
 
@@ -48,16 +52,17 @@ def interpret(
     unlimited: Collection[str],
     labels: Mapping[str, Sequence[str]] | None = None,
 ) -> list[Variable]:
-    """The variables with their encodings, dimensions and sample axes.
+    """Fill in the encoding, the dimensions and the sample axis of each variable.
 
-    ``labels`` has the names of the axes of some variables without dimensions, where a name may be empty.
+    ``unlimited`` names the unlimited dimensions. ``labels`` has the axis names of variables that lack ``dimensions``,
+    such as those with only some named axes.
     """
     by_name, labels = {each.variable.name: each for each in declared}, labels or {}
     names = dict.fromkeys(chain(*(each.dimensions for each in declared), *labels.values()))
     dimensions = {name: _dimension(file, name, name in unlimited, by_name.get(name)) for name in names}
     of_samples = _sample_dimensions(declared)
     auxiliary = _auxiliary_coordinates(declared)
-    # Those of other dimensions are never compared, and may be as long as the data.
+    # Only the auxiliary coordinates of a sample's own axes are compared. The others may be as long as the data.
     in_a_sample = _dimensions_in_a_sample(declared, of_samples)
     for name, each in auxiliary.items():
         dimension = dimensions[each.dimensions[0]]
@@ -88,6 +93,7 @@ def interpret(
 
 
 def _dimension(file: OpenSource, name: str, unlimited: bool, namesake: DeclaredVariable | None) -> Dimension:
+    """Describe a dimension. ``namesake`` is the variable of the same name, which holds its coordinates."""
     continues = unlimited or bool(_TIME.fullmatch(_leaf(name)))
     if namesake is None or namesake.dimensions != (name,):
         return Dimension(name, continues)
@@ -102,7 +108,11 @@ def _summary(file: OpenSource, coordinate: DeclaredVariable) -> CoordinateSummar
 
 
 def _auxiliary_coordinates(declared: Sequence[DeclaredVariable]) -> dict[str, DeclaredVariable]:
-    """The vectors that the file calls coordinates or identifiers, and texts along a dimension that has no other."""
+    """Find the vectors that label a dimension without having its name.
+
+    They are those that the file declares as coordinates or identifiers, and texts along a dimension that has no
+    coordinates of its own.
+    """
     with_own = {each.dimensions for each in declared if each.dimensions == (each.variable.name,)}
     listed = {_leaf(name) for each in declared for name in str(each.attributes.get("coordinates", "")).split()}
     found = {}
@@ -127,6 +137,7 @@ def _declare_a_time(attributes: Mapping[str, Any]) -> bool:
 
 
 def _is_one_time(declared: DeclaredVariable) -> bool:
+    """Whether a variable holds a single time, as in a file with one step of a forecast."""
     variable, _, attributes = declared
     if math.prod(variable.data.shape) != 1:
         return False
@@ -140,12 +151,15 @@ def _is_space(dimension: str, namesake: DeclaredVariable | None) -> bool:
 
 
 def _is_a_grid(dimensions: Sequence[str], of_space: Collection[str]) -> bool:
-    """With another dimension first, as in (member, lat, lon), it is several grids, which may be the samples."""
+    """Whether these dimensions make one grid in space. (member, lat, lon) is several grids, which may be the samples."""
     return sum(name in of_space for name in dimensions) > 1 and dimensions[0] in of_space
 
 
 def _sample_dimensions(declared: Sequence[DeclaredVariable]) -> set[str]:
-    """Those that count samples by their name or by their labels. In (sample, time), time is an axis of a sample."""
+    """Find the first dimensions that count samples, going by their names or by a variable of labels along them.
+
+    These outrank a time: in (sample, time), the time is an axis within each sample.
+    """
     found = set()
     for variable, own, _ in declared:
         is_label = len(own) == 1 and own[0] != variable.name and _LABEL.fullmatch(variable.name)
@@ -155,6 +169,7 @@ def _sample_dimensions(declared: Sequence[DeclaredVariable]) -> set[str]:
 
 
 def _sample_axis(axes: Sequence[Dimension], unlimited: Collection[str]) -> int | None:
+    """The axis along which files continue one another. The first axis is preferred, and then an unlimited one."""
     continuing = [axis for axis, dimension in enumerate(axes) if dimension.continues]
     if 0 in continuing:
         return 0
@@ -163,7 +178,7 @@ def _sample_axis(axes: Sequence[Dimension], unlimited: Collection[str]) -> int |
 
 
 def _units_of_bounds(declared: Sequence[DeclaredVariable]) -> dict[str, dict[str, Any]]:
-    """A coordinate's bounds have its units and calendar without saying so."""
+    """The units and calendar that each variable of bounds inherits from its coordinate, by the variable's name."""
     inherited = {}
     for variable, _, attributes in declared:
         if isinstance(bounds := attributes.get("bounds"), str):

@@ -1,4 +1,8 @@
-"""Stored numbers to what they stand for: xarray's CF decoding, and the missing values that only netCDF4 knows."""
+"""Turns stored numbers into the values that they stand for, by applying a variable's ``CfEncoding``.
+
+xarray does the scaling and the times. This module adds the missing values that the netCDF4 library masks and xarray
+does not: default fill values, and values outside the valid range.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +19,12 @@ from zarrloader.sources.dense import shared_reader
 from zarrloader.sources.encoding import DEFAULT_FILL, PACKING, VALIDITY, CfEncoding
 from zarrloader.sources.file import MOST_QUOTED, OpenSource
 from zarrloader.sources.protocol import RowReader, Variable, read_dense
+from zarrloader.sources.values import EXACT_INTEGERS
 from zarrloader.sources.views import DataView
 
 _TIME, _DURATION = np.dtype("M8[ns]"), np.dtype("m8[ns]")
-_LARGEST_EXACT_INTEGER = 2**53
-#: Asking xarray takes a millisecond, and the answer depends only on the types involved.
+#: A cache of the types that xarray decodes to. Asking takes a millisecond, and the answer depends only on the types
+#: involved.
 _known_dtypes: dict[str, DType] = {}
 
 
@@ -46,10 +51,11 @@ class _Validity(NamedTuple):
 
 
 def decoded(variable: Variable, masks_invalid: bool, with_gaps: Collection[str]) -> Variable:
-    """The variable with its attributes applied. What is left of its encoding is what could not be applied.
+    """Return the variable with its attributes applied. Its new ``encoding`` has what could not be applied.
 
-    ``masks_invalid`` makes default fill values and values outside the valid range missing. Any integer could be one of
-    these, so integers become floats only in the variables ``with_gaps``. The others raise ``ReadAgain`` on meeting one.
+    With ``masks_invalid``, default fill values and values outside the valid range become missing. Integers then need
+    floats to hold NaN, but most integer variables have no such value. So only the variables named in ``with_gaps``
+    become floats. The reader of any other raises ``ReadAgain`` at its first missing value, and the ingest starts again.
     """
     encoding, stored = variable.encoding, variable.data
     if encoding is None or stored.nonzeros is not None or stored.elements:
@@ -70,15 +76,16 @@ def decoded(variable: Variable, masks_invalid: bool, with_gaps: Collection[str])
 
 
 def _validity(attributes: Mapping[str, Any], stored: DType) -> _Validity | None:
+    """Work out which stored numbers are invalid. The result is None if all are valid."""
     is_unsigned = stored.kind == "i" and attributes.get("_Unsigned", "").lower() == "true"
     is_packed = stored.kind in "iu" and ("scale_factor" in attributes or "add_offset" in attributes)
 
     def limits(key: str, count: int) -> Any:
-        """As netCDF4 does, pass over a limit that the stored type cannot hold."""
+        """Read the limits in one attribute. As netCDF4 does, ignore a limit that the stored type cannot hold."""
         given = np.ravel(attributes.get(key, []))
         with np.errstate(all="ignore"):
             cast = given.astype(stored)
-        # Floats beside packed integers are in unpacked units. Taken for stored numbers, they would mask nearly all.
+        # Float limits on packed integers are in unpacked units. As limits on the integers, they would mask nearly all.
         if len(given) != count or (cast != given).any() or (is_packed and given.dtype.kind == "f"):
             return []
         return list(_unsigned(cast) if is_unsigned else cast)
@@ -96,13 +103,14 @@ def _unsigned(values: Array) -> Array:
 
 
 def _unpacked_dtype(stored: DType, attributes: Mapping[str, Any]) -> DType:
+    """The type that xarray decodes such numbers to."""
     kinds = {key: value if isinstance(value, str) else np.asarray(value).dtype for key, value in attributes.items()}
     question = f"{stored} {kinds}"
     if question not in _known_dtypes:
         try:
             _known_dtypes[question] = _decode(np.zeros(1, stored), attributes, durations=False).dtype
         except _CfDecodingError:
-            return stored  # said by name if the variable is read
+            return stored  # the reader reports the error with the variable's name, if a field takes it
     return _known_dtypes[question]
 
 
@@ -119,6 +127,8 @@ def _decode(values: Array, attributes: Mapping[str, Any], durations: bool) -> Ar
 
 
 class _CfDecoded(DataView):
+    """Decodes the values of another array as they are read."""
+
     def __init__(
         self, variable: Variable, attributes: Mapping[str, Any], validity: _Validity | None, dtype: DType
     ) -> None:
@@ -167,6 +177,6 @@ class _CfDecoded(DataView):
         out = out.astype(self.dtype, copy=False)
         is_scaled = "scale_factor" in self._attributes or "add_offset" in self._attributes
         may_round = stored.dtype in (np.int64, np.uint64) and out.dtype.kind == "f" and not is_scaled
-        if may_round and (abs(out) >= _LARGEST_EXACT_INTEGER).any():
+        if may_round and (abs(out) >= EXACT_INTEGERS).any():
             raise _CfDecodingError("it needs floats for its missing values, and those would round its large integers")
         return out

@@ -15,7 +15,7 @@ from zarrloader.sources.netcdf.conventions import DeclaredVariable
 from zarrloader.sources.protocol import Skipped, Unwritten
 from zarrloader.sources.views import FillPadded
 
-#: NetCDF's own, for a variable without a _FillValue.
+#: The fill value that NetCDF gives a variable without a _FillValue attribute, by type.
 DEFAULT_FILLS = {
     "int8": -127,
     "uint8": 255,
@@ -31,7 +31,11 @@ DEFAULT_FILLS = {
 
 
 def with_default_fill(declared: DeclaredVariable) -> DeclaredVariable:
-    """Bytes use every value of their type, so NetCDF's guide gives them none, unless some were never written."""
+    """Give a variable without a ``_FillValue`` the default one for its type.
+
+    Bytes may use every value of their type, so NetCDF's guide gives them none. They get one only if some of their
+    values were never written.
+    """
     variable, dtype = declared.variable, declared.variable.data.dtype
     has_none = dtype.name not in DEFAULT_FILLS or (dtype.itemsize == 1 and not variable.unwritten)
     if has_none or "_FillValue" in declared.attributes:
@@ -40,7 +44,7 @@ def with_default_fill(declared: DeclaredVariable) -> DeclaredVariable:
 
 
 def with_missing_texts(declared: DeclaredVariable) -> DeclaredVariable:
-    """A text that equals its variable's own ``_FillValue`` is missing, as in xarray."""
+    """Make the texts that equal the variable's ``_FillValue`` missing, as xarray does."""
     variable, fill = declared.variable, declared.attributes.get("_FillValue")
     if variable.data.dtype != TEXT or variable.data.elements or not isinstance(fill, str):
         return declared
@@ -50,9 +54,10 @@ def with_missing_texts(declared: DeclaredVariable) -> DeclaredVariable:
 def pad_to_dimensions(
     declared: Sequence[DeclaredVariable], unlimited: Collection[str]
 ) -> tuple[list[DeclaredVariable], list[Skipped]]:
-    """The variables at their full lengths, and those that would be nothing but fill values.
+    """Pad variables to the length of their unlimited dimensions, since NetCDF4 stores each only as far as it was
+    written.
 
-    NetCDF4 stores a variable only as far as it was written.
+    The second result lists the variables that are skipped, because they would hold nothing but fill values.
     """
     lengths = dict.fromkeys(unlimited, 0)
     for variable, dimensions, _ in declared:

@@ -1,4 +1,8 @@
-"""What a field's stored numbers and axes stand for, in a form that a store can record."""
+"""Records what a field's numbers and axes stand for, so that ingest can check that files belong together.
+
+Two files with arrays of one shape may still differ in their units, scales or grids. A ``Meaning`` holds those facts for
+one field in one file. The store keeps it, so appends are checked too.
+"""
 
 from __future__ import annotations
 
@@ -15,21 +19,24 @@ _USUAL_NAMES = {"latitude": "lat", "longitude": "lon", "valid_time": "time", "le
 
 
 class ComparedValue(NamedTuple):
-    #: Equal for files that may be joined.
+    """A property of a file, such as its grid, as a key to compare and a text to show."""
+
+    #: Files may be joined only if their keys are equal.
     key: str
+    #: The description for messages.
     shown: str
 
 
 class AxisMeaning(NamedTuple):
-    """An axis of one sample."""
+    """The name and coordinates of one axis within a sample."""
 
     name: str
-    #: None where there are none, or where they are times, which differ from file to file.
+    #: None if the axis has no coordinates, or if they are times, which differ from file to file.
     coordinates: ComparedValue | None
 
 
 class Coordinate(NamedTuple):
-    """Of an axis of one sample: the dimension's own, which has its name, or an auxiliary one."""
+    """A coordinate along an axis within a sample. It has the dimension's own name, unless it is an auxiliary one."""
 
     dimension: str
     name: str
@@ -37,18 +44,22 @@ class Coordinate(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    #: The name of the file that has it.
+    """The encoding, units and axes of one field's values. The names of the attributes are keys in the store."""
+
+    #: The name of the file that it was taken from, for messages.
     origin: str
+    #: The scale, offset and fill values, and the units and calendar of times.
     packing: ComparedValue
     timing: ComparedValue
     units: str
-    #: The dimension that counts the samples, if it has a name.
+    #: The name of the sample axis, or "" if that has none.
     along: str
     axes: tuple[AxisMeaning, ...]
     auxiliary: tuple[Coordinate, ...] = ()
 
     @classmethod
     def of(cls, variable: Variable, axis: int | None, origin: str) -> Meaning:
+        """Describe a variable of the file ``origin``, whose samples run along ``axis``."""
         encoding = variable.encoding or _NO_ENCODING
         along, axes, auxiliary = "", [], []
         for number, (path, continues, coordinates, further) in enumerate(variable.named_axes):
@@ -80,21 +91,22 @@ class Meaning(NamedTuple):
 
     @property
     def named(self) -> list[tuple[str, str]]:
-        """The dimension and the name of each coordinate that it has."""
+        """The dimension and the name of each of its coordinates."""
         own = [(axis.name, axis.name) for axis in self.axes if axis.coordinates]
         return own + [(each.dimension, each.name) for each in self.auxiliary]
 
     @property
     def dimensions(self) -> list[str]:
-        """The names of the sample axis and of a sample's axes. An axis without a name has an empty one."""
+        """The name of the sample axis, and then those of a sample's axes. An axis without a name has ""."""
         return [self.along, *(axis.name for axis in self.axes)]
 
     def has_moved_dimensions(self, other: Meaning) -> bool:
+        """Whether the other has one of these dimensions at another position."""
         ours, theirs = self.dimensions, other.dimensions
         return len(ours) == len(theirs) and any(old != new and new and new in ours for old, new in zip(ours, theirs))
 
     def differences(self, other: Meaning) -> list[tuple[Coordinate, ComparedValue]]:
-        """The other's coordinates that differ, each with the values that it has here."""
+        """Each coordinate of ``other`` that has different values here, together with the values that it has here."""
         pairs = [
             (Coordinate(new.name, new.name, new.coordinates), old.coordinates)
             for old, new in zip(self.axes, other.axes)
@@ -107,9 +119,10 @@ class Meaning(NamedTuple):
     def differences_in_place(
         self, other: Meaning, in_file: Sequence[Variable], stored: Sequence[Variable]
     ) -> list[tuple[Coordinate, ComparedValue]]:
-        """The differences that leave it unknown where the other's values lie.
+        """Those ``differences`` after which the store could not tell where the other file's values lie.
 
-        ``in_file`` are all the variables of the other's file, and ``stored`` are those that every row keeps.
+        ``in_file`` has all the variables of the other file, and ``stored`` has those that become fields. A coordinate
+        that is a field may differ, because each row then has its own.
         """
         kept, differing = set(map(coordinate_name, stored)), self.differences(other)
         located = {new.dimension for new, _ in differing if new.name in kept}
@@ -124,7 +137,10 @@ class Meaning(NamedTuple):
         ]
 
     def completed_by(self, other: Meaning) -> Meaning:
-        """A file that lacks coordinates agrees with any, so later files are held to the first that has them."""
+        """Add what the other knows and this one lacks.
+
+        A file without coordinates agrees with any file, so later files are compared with the first one that has them.
+        """
         known = {each.name for each in self.auxiliary}
         auxiliary = (*self.auxiliary, *(each for each in other.auxiliary if each.name not in known))
         completed = self._replace(auxiliary=auxiliary, units=self.units or other.units)
@@ -134,9 +150,9 @@ class Meaning(NamedTuple):
 
 
 class AxisPosition(NamedTuple):
-    """Where a variable lies along one of its axes, by one of the coordinates along that axis."""
+    """The values of one coordinate along one axis of a variable. Ingest compares these between paired variables."""
 
-    #: The same for all the usual names of a coordinate.
+    #: The coordinate's usual name, which is the same for "lat" and "latitude".
     kind: str
     name: str
     length: int
@@ -145,7 +161,7 @@ class AxisPosition(NamedTuple):
 
 
 def positions(variable: Variable, sample_axis: int | None) -> Iterator[AxisPosition]:
-    """Times within a sample are left out, since an input and its target may well lie at different ones."""
+    """Yield a variable's coordinates. Times within a sample are left out, as a target may be later than its input."""
     for axis, (dimension, length) in enumerate(zip(variable.named_axes, variable.data.shape)):
         if dimension.continues and axis != sample_axis:
             continue
@@ -162,14 +178,14 @@ def usual_name(dimension: str) -> str:
 
 
 def contrast(ours: ComparedValue, our_file: str, theirs: ComparedValue, their_file: str) -> str:
-    """How the coordinates of two files differ, for a message."""
+    """Describe for a message how the coordinates of two files differ."""
     if ours.shown == theirs.shown:
         return f"{ours.shown} in both {our_file} and {their_file}, but not the same ones in the same order"
     return f"{ours.shown} in {our_file}, and {theirs.shown} in {their_file}"
 
 
 def coordinate_name(variable: Variable) -> str | None:
-    """None unless the variable is a coordinate. Its own name may have been replaced by a field's."""
+    """The name that a coordinate has in its file, or None for any other variable. ``name`` may be a field's by now."""
     return variable.dimensions[0].name.rpartition("/")[2] if variable.is_coordinate else variable.auxiliary
 
 

@@ -1,4 +1,8 @@
-"""A classic NetCDF variable along the unlimited dimension, whose records alternate with other variables'."""
+"""Reads a classic NetCDF variable along the unlimited dimension.
+
+The file has the first record of every such variable, then the second record of each, and so on. So there are gaps
+between the records of one variable.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ _MOST_GAP_BYTES = 16 << 10
 
 
 class RecordVariable(BoxReadable):
-    """``stride`` is the distance in bytes from one of its records to the next."""
+    """A variable whose first record is at ``offset``, and whose records begin ``stride`` bytes apart."""
 
     def __init__(self, offset: int, stride: int, shape: tuple[int, ...], stored: DType) -> None:
         self.shape = shape

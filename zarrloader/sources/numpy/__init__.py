@@ -1,1 +1,1 @@
-"""The files that NumPy and SciPy save."""
+"""The files that NumPy and SciPy save: .npy, .npz, and sparse matrices in .npz."""

@@ -1,4 +1,8 @@
-"""NumPy's ``.npy``, also with several arrays saved one after another."""
+"""Describes NumPy's ``.npy`` files.
+
+Calling ``numpy.save`` several times on one open file puts several arrays in it, often inputs and labels batch after
+batch. Such arrays are joined into one variable for the inputs and one for the labels.
+"""
 
 from __future__ import annotations
 
@@ -22,19 +26,21 @@ from zarrloader.sources.protocol import HEAD_BYTES, MOST_AXES, MOST_ELEMENTS, Co
 
 _MAGIC = b"\x93NUMPY"
 _VERSIONS = (1, 2, 3)
-#: The magic, two bytes of version, and the header's length: two bytes in version 1, and four since.
+#: A file begins with the magic, two bytes of version, and the header's length. That length has two bytes in version 1,
+#: and four in later versions.
 _VERSION_AT = 6
 _LENGTH_AT = 8
 _SHORT_LEAD = 10
 _LONG_LEAD = 12
-#: Room for the names of tens of thousands of members.
+#: This has room for records with tens of thousands of members.
 _MOST_HEADER = 1 << 20
-#: The most arrays that a batch is looked for in. Trying every period would take quadratic time.
+#: A batch is taken to consist of at most this many arrays. Trying every number would take quadratic time.
 _MOST_PERIOD = 64
 
 
 @lru_cache(64)  # the files of a collection mostly have the same header
 def _parse(header: bytes, encoding: str) -> tuple[tuple[int, ...], DType, bool]:
+    """Parse a header into the shape, the type, and whether the values are in Fortran order."""
     text = header.decode(encoding)
     # Python 2 wrote long integers with a suffix.
     text = re.sub(r"('shape'\s*:\s*)(\([^)]*\))", lambda match: match[1] + match[2].replace("L", ""), text)
@@ -51,7 +57,7 @@ def _parse(header: bytes, encoding: str) -> tuple[tuple[int, ...], DType, bool]:
 
 
 def read_array(file: OpenSource, extent: Extent, start: int) -> tuple[Stored | Pickled, int]:
-    """The array at ``start``, and where it ends. For pickled objects, where the pickle begins."""
+    """Describe the array at ``start``, and return the offset of its end. For a pickle, that of the pickle's start."""
     lead = file.read(extent, start, _SHORT_LEAD).tobytes()
     version = lead[_VERSION_AT]
     if not lead.startswith(_MAGIC) or version not in _VERSIONS:
@@ -79,7 +85,7 @@ def read_array(file: OpenSource, extent: Extent, start: int) -> tuple[Stored | P
 
 
 def _pickle_end(file: OpenSource, start: int) -> int:
-    """Listing a pickle's opcodes runs none of them."""
+    """Find where a pickle ends by listing its opcodes, which runs none of them."""
     stream = io.BufferedReader(FileObject(file))
     stream.seek(start)
     for _ in pickletools.genops(_Bounded(stream, file.size)):  # type: ignore[arg-type]
@@ -106,7 +112,7 @@ def _recognises(head: bytes) -> bool:
 def _read_header(file: OpenSource) -> Contents:
     arrays, skipped = _read_arrays(file)
     period = _period(arrays)
-    # One series for each variable: its array in every batch.
+    # Each series becomes one variable. It has that variable's array from every batch.
     all_series = [arrays[number::period] for number in range(period)]
     stacked = any(not series[0].shape for series in all_series)  # a scalar label: each save is one sample
     notices = []
@@ -147,9 +153,9 @@ def _read_arrays(file: OpenSource) -> tuple[list[Stored], list[Skipped]]:
 
 
 def _period(arrays: list[Stored]) -> int:
-    """After how many arrays their kinds repeat, as when data and labels are saved batch after batch."""
+    """The number of arrays in one batch, which is the number after which their types and shapes repeat."""
     if len(arrays) == 2 and arrays[0].shape == arrays[1].shape:
-        return 2  # more often inputs and targets than two batches
+        return 2  # two such arrays are more often inputs and targets than two batches
     kinds = [(array.dtype, array.shape[1:], len(array.shape)) for array in arrays]
     longest = min(len(kinds) // 2, _MOST_PERIOD)
     for period in range(1, longest + 1):
@@ -159,7 +165,10 @@ def _period(arrays: list[Stored]) -> int:
 
 
 def _batches_match(all_series: list[list[Stored]], stacked: bool) -> bool:
-    """Stacked arrays need one shape in each series. Joined ones need one length in each batch."""
+    """Whether the series can be joined.
+
+    Stacking needs one shape in each series, and joining one length in each batch.
+    """
     if stacked:
         return all(array.shape == series[0].shape for series in all_series for array in series)
     lengths = [[array.shape[0] for array in series] for series in all_series]
@@ -167,7 +176,7 @@ def _batches_match(all_series: list[list[Stored]], stacked: bool) -> bool:
 
 
 def _field_name(number: int) -> str:
-    """x, y, y2, y3 and so on."""
+    """The default names of the fields are x, y, y2, y3 and so on."""
     return "xy"[number] if number < 2 else f"y{number}"
 
 
@@ -177,7 +186,10 @@ class _OtherReading(NamedTuple):
 
 
 def _other_reading(arrays: list[Stored], period: int) -> _OtherReading | None:
-    """Arrays that are all alike may be batches of one variable, or inputs and targets in turn."""
+    """Offer the second way to read arrays that are all alike, as hidden variables that ``--field`` can name.
+
+    Such arrays may be batches of one variable, or inputs and targets in turn.
+    """
     first = arrays[0]
     if first.dtype.names or not first.shape or len(arrays) % 2:
         return None

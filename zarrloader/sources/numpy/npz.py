@@ -1,4 +1,4 @@
-"""NumPy's ``.npz``: a zip archive of ``.npy`` files, stored or deflated."""
+"""Describes NumPy's ``.npz`` files, which are zip archives of ``.npy`` files that may be deflated."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _read_arrays(file: OpenSource) -> tuple[dict[str, Data], list[Skipped]]:
 
 
 def _refuse_other_zips(file: OpenSource, names: list[str]) -> None:
-    """Many formats are zip archives."""
+    """Many other formats are zip archives too. Refuse one of those by its own name, if that is known."""
     if not names or any(name.endswith(".npy") for name in names):
         return
     if any(name.endswith("/data.pkl") for name in names):
@@ -74,7 +74,7 @@ def _refuse_other_zips(file: OpenSource, names: list[str]) -> None:
 
 
 def _extent(file: OpenSource, entry: zipfile.ZipInfo) -> Extent:
-    """Where an entry's bytes lie. The directory only says where the header before them does."""
+    """Find an entry's data. The zip directory gives only the position of the header that comes before the data."""
     if entry.flag_bits & ENCRYPTED or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise file.unread(
             f"{entry.filename} is encrypted, or compressed in a way that NumPy never writes. Unpack the file as a zip, "

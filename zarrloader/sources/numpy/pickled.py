@@ -1,4 +1,4 @@
-"""Arrays of Python objects, which NumPy saves as pickles. Only their headers are read."""
+"""Arrays of Python objects, which NumPy saves as pickles. They are never loaded, and are skipped with advice."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The sparse matrix that ``scipy.sparse.save_npz`` spreads over the arrays of an ``.npz``."""
+"""Describes the sparse matrix that ``scipy.sparse.save_npz`` stores as several arrays of an ``.npz`` file."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Data
 from zarrloader.sources.sparse import BY_COLUMN, BY_ROW, CompressedSparse, CooSparse, read_shape
 
-#: The arrays of all its formats. Any others in the file are variables of their own.
+#: The names of the arrays that any of SciPy's formats uses. Any other array in the file is a variable of its own.
 NAMES = frozenset({"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array"})
 
 
@@ -34,7 +34,7 @@ def read_matrix(file: OpenSource, arrays: dict[str, Data]) -> Data:
     if form == "coo":
         return CooSparse(file, shape, arrays["data"], *map(InMemory, small("coords")[:2]))
 
-    # The other forms are rare, so SciPy converts them in memory. It is slow to import.
+    # The other formats are rare, so SciPy converts them in memory. SciPy is imported late, as that is slow.
     import scipy.sparse
 
     if form == "bsr":

@@ -1,1 +1,4 @@
-"""The way from the bytes of a compressed file or an archive to the bytes of one file in it."""
+"""Reads the bytes of a file that lies inside an archive or a compressed file, without unpacking it to a disk.
+
+``layers`` describes where such a file lies, and ``streams`` reads any range of it. ``Source.open`` calls them.
+"""

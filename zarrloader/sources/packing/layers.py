@@ -1,4 +1,8 @@
-"""The steps from a file's bytes to those of a file inside it."""
+"""A layer is one step from a file's bytes towards those of a file inside it: a slice, a decompression, or both.
+
+For example, ``a.npy`` in ``data.tar.gz`` has two layers. The first inflates the archive, and the second is the slice of
+the result that holds ``a.npy``.
+"""
 
 from __future__ import annotations
 
@@ -23,9 +27,10 @@ SIGNATURE_BYTES = max(map(len, _SIGNATURES))
 
 #: Decoded bytes come in blocks of this size.
 BLOCK_BYTES = 256 << 10
-#: Stored bytes that are fetched at a time. A request to a bucket costs far more than a system call.
+#: The number of stored bytes that are fetched at a time. A request to a bucket costs far more than a system call.
 _LOCAL_STEP, _REMOTE_STEP = 128 << 10, 2 << 20
-#: Anything may unpack to this size. Beyond it, only to as much as deflate can reach.
+#: A guard against decompression bombs. Any file may unpack to this size, and beyond it only by the ratio that deflate
+#: can reach.
 _ALWAYS_UNPACKED = 256 << 20
 TOO_LARGE_UNPACKED = (
     f"it unpacks to over {_ALWAYS_UNPACKED >> 20} MB and over {MOST_DEFLATE:,} times its size, which is the limit. "
@@ -34,7 +39,7 @@ TOO_LARGE_UNPACKED = (
 
 
 class Layer(NamedTuple):
-    """A stretch of the layer beneath, or of the file itself, that holds ``size`` bytes once it is decoded."""
+    """The ``stored`` bytes at ``offset`` in the previous layer, which become ``size`` bytes when they are decoded."""
 
     coding: Coding
     offset: int
@@ -44,20 +49,22 @@ class Layer(NamedTuple):
 
 
 def coding_of(head: bytes) -> Coding:
+    """Tell a compressed file's coding from its first bytes."""
     return next((coding for start, coding in _SIGNATURES.items() if head.startswith(start)), "plain")
 
 
 def most_unpacked(stored: int) -> int:
+    """The largest size to which so many stored bytes may unpack."""
     return max(_ALWAYS_UNPACKED, MOST_DEFLATE * stored)
 
 
 def without_compression(name: str) -> str:
-    """The name of the file inside a compressed one. Other names stay as they are."""
+    """Strip .gz, .bz2 or .xz from a name."""
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSED_ENDINGS) else name
 
 
 def decoded_blocks(beneath: ByteReader, layer: Layer, remote: bool) -> Iterator[bytes]:
-    """A layer from its start, in full blocks up to the last. The codings' own checksums are checked at the end."""
+    """Decode a layer from its start, in blocks of ``BLOCK_BYTES``. A coding's own checksum is checked at the end."""
     step = min(_REMOTE_STEP if remote else _LOCAL_STEP, max(1, layer.stored))
     stored = io.BufferedReader(_ByteRangeFile(beneath, layer.offset, layer.stored), step)
     stream = _DECODERS[layer.coding](stored)
@@ -86,7 +93,7 @@ class _ByteRangeFile(io.RawIOBase):
 
 
 class _Inflater:
-    """Deflate without a header, as zip has it. No library offers that as a file."""
+    """A readable file over raw deflate data, as zip stores it. No library offers one."""
 
     def __init__(self, stored: io.BufferedReader) -> None:
         self._stored = stored

@@ -1,8 +1,8 @@
-"""Byte ranges of a compressed layer, in time that is linear in its size.
+"""Reads byte ranges of a compressed layer, in a total time that is linear in the layer's size.
 
-A compressed stream can only be decoded from its start. Each thread therefore keeps its decoders from one member and
-one task to the next, and goes on where it was. Where reads jump back too often, the layer is decoded once more, into
-a temporary file without a name.
+A compressed stream can only be decoded from its start. So each thread keeps its decoders from one archive member and
+one task to the next, and continues where it stopped. If reads jump back too often, the layer is decoded once more, into
+a temporary file that serves all later reads.
 """
 
 from __future__ import annotations
@@ -20,20 +20,21 @@ from zarrloader.sources.packing.layers import BLOCK_BYTES, Layer, decoded_blocks
 from zarrloader.storage import ByteReader, Storage
 from zarrloader.storage.spill import Spill
 
-#: A decoder keeps this many blocks behind it, so that a reader may jump about in a small member.
+#: A decoder keeps this many of its latest blocks, so that a reader may jump about within a small member.
 _BLOCKS_KEPT = 8
-#: Places in one layer that are read in turn, such as the folders of images and of masks.
+#: The number of decoders for one layer. Several places may be read in turn, such as the folders of images and of masks.
 _MOST_DECODERS = 4
-#: Layers that a thread keeps its place in.
+#: The number of layers for which a thread keeps its decoders.
 _MOST_RECENT_STREAMS = 8
-#: A layer that only one source needs, and that is no larger than this, is cheap to start again.
+#: The decoder of a smaller layer with a single source is not kept, because starting again is cheap.
 _SMALL_LAYER = 4 << 20
-#: Reading in order takes a pass for the headers, one for samples, and at most one for each decoder.
+#: Reading in order takes one pass for the headers, one for sampling rows, and at most one for each decoder. More
+#: decoding than that means that reads jump back.
 _MOST_PASSES = 2 + _MOST_DECODERS
 
 
 class LayeredFile(NamedTuple):
-    """A file, and the layers that lead into it."""
+    """A file in a storage, and the layers that lead to a file inside it."""
 
     storage: Storage
     key: str
@@ -43,7 +44,7 @@ class LayeredFile(NamedTuple):
     scratch: str | None = None
 
     def open(self, shared: bool = False) -> ByteReader:
-        """The innermost layer. ``shared`` says that other sources lie in it too."""
+        """Open a reader of the innermost layer. ``shared`` says that other sources lie in that layer too."""
         if not self.layers:
             return self.storage.open(self.key)
         layer = self.layers[-1]
@@ -53,6 +54,7 @@ class LayeredFile(NamedTuple):
 
     @property
     def beneath(self) -> LayeredFile:
+        """The same file without its innermost layer."""
         return self._replace(layers=self.layers[:-1])
 
     @property
@@ -80,7 +82,7 @@ class _StreamReader(ByteReader):
         self._stream: _LayerStream | None = None
 
     def read(self, start: int, count: int) -> bytes:
-        if self._stream is None:  # only now, because another thread may have opened the reader
+        if self._stream is None:  # chosen at the first read, because another thread may have opened the reader
             self._stream = _recent_streams.stream(self._packed) if self._keep else _LayerStream(self._packed)
         stop = min(start + count, self._packed.layers[-1].size)
         return self._stream.read(start, stop) if start < stop else b""
@@ -90,7 +92,7 @@ class _StreamReader(ByteReader):
 
 
 class _BlockDecoder:
-    """A decoder, and the latest blocks that it gave."""
+    """Decodes a layer block by block, and remembers the latest blocks."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
@@ -112,7 +114,7 @@ class _BlockDecoder:
 
 
 class _LayerStream:
-    """One thread's work on one compressed layer."""
+    """One thread's decoders for one compressed layer. It switches to a ``_DecodedCopy`` if they waste too much work."""
 
     def __init__(self, packed: LayeredFile) -> None:
         self._packed = packed
@@ -140,7 +142,7 @@ class _LayerStream:
     def _block(self, number: int) -> bytes:
         if behind := [decoder for decoder in self._decoders if decoder.can_reach(number)]:
             decoder = max(behind, key=lambda decoder: decoder.next)
-            self._decoders.remove(decoder)  # one that fails is not put back
+            self._decoders.remove(decoder)  # so that a decoder which fails is not used again
         else:
             decoder = _BlockDecoder(self._from_the_start())
         self._blocks_left -= max(0, number + 1 - decoder.next)
@@ -150,7 +152,7 @@ class _LayerStream:
 
 
 class _DecodedCopy:
-    """A decoded layer in a temporary file, which goes when the last thread lets go of it."""
+    """A decoded layer in a temporary file. The file is deleted when no thread refers to this object any more."""
 
     def __init__(self, blocks: Iterator[bytes], scratch: str | None) -> None:
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
@@ -165,7 +167,7 @@ class _DecodedCopy:
 
 
 _copies: weakref.WeakValueDictionary[object, _DecodedCopy] = weakref.WeakValueDictionary()
-#: Copying one layer may need a copy of the layer beneath.
+#: The lock is reentrant, because copying one layer may need a copy of the layer beneath it.
 _copying = threading.RLock()
 
 
@@ -178,7 +180,7 @@ def _shared_copy(packed: LayeredFile, blocks: Iterator[bytes]) -> _DecodedCopy:
 
 
 class _RecentStreams(threading.local):
-    """The streams that this thread has read last. They go with the thread."""
+    """The streams that this thread has read most recently. They are freed when the thread ends."""
 
     def __init__(self) -> None:
         self.streams: OrderedDict[object, _LayerStream] = OrderedDict()
@@ -195,5 +197,5 @@ _recent_streams = _RecentStreams()
 
 
 def forget_streams() -> None:
-    """Let go of this thread's decoders and temporary files. The caller's own thread outlives an ingest."""
+    """Free this thread's decoders and temporary files. Ingest calls this at its end, as the user's thread lives on."""
     _recent_streams.streams.clear()

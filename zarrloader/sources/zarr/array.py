@@ -1,4 +1,4 @@
-"""The samples of a Zarr array."""
+"""Reads the samples of one Zarr array."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from zarrloader.sources.transpose import (
 from zarrloader.sources.values import as_field_dtype, as_field_values, byte_count, padded_width
 from zarrloader.sources.zarr.store_adapter import open_node
 
-#: Thin bands are read together up to this size, since each call to zarr-python takes a millisecond.
+#: Small bands (see ``transpose``) are read together up to this size, since each call to zarr-python takes a
+#: millisecond.
 _BAND_BYTES = 8 << 20
 
 
@@ -42,7 +43,7 @@ class ZarrArray(BoxReadable):
         return self._share
 
     def _band_bytes(self, axis: int) -> int:
-        """Of the fewest consecutive samples that can be read without wasting any decoding."""
+        """The size of the fewest consecutive samples that can be read without wasting any decoding."""
         band = (*self.shape[:axis], min(self._chunks[axis], self.shape[axis]), *self.shape[axis + 1 :])
         return max(1, byte_count(band, self._stored))
 

@@ -1,4 +1,4 @@
-"""A Zarr store as one source, although it is many files."""
+"""Makes one ``Source`` of all the files of a Zarr store. Its stamp changes if any of those files does."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from zarrloader.sources.file import Source
 from zarrloader.storage import Storage
 
-#: The files that mark a store's top folder. A source's key is the first of them that is there.
+#: The files that mark the top folder of a store. The source's key is the first of them that exists.
 METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 
 def as_one_source(storage: Storage, folder: str, files: Iterable[tuple[str, int, str, int]]) -> Source:
-    """From the key, size, stamp and version of every file below a folder."""
+    """Make the source from the key, size, stamp and version of every file below the store's folder."""
     size, stamps, versions, own = 0, xxh3_64(), xxh3_64(), set()
     for key, file_size, stamp, version in sorted(files):
         inside = key[len(folder) :].lstrip("/")
@@ -30,7 +30,7 @@ def as_one_source(storage: Storage, folder: str, files: Iterable[tuple[str, int,
 
 
 def look_again(storage: Storage, folder: str) -> Source | None:
-    """The store in a folder as it is now, if there is one."""
+    """List a folder afresh, and return the store that is there now, or None."""
     if not any(storage.stat(posixpath.join(folder, name)) for name in METADATA):
         return None
     listed = storage.list(folder).items()
@@ -43,6 +43,7 @@ def folder_storage(source: Source) -> Storage:
 
 
 def is_a_repository(source: Source) -> bool:
+    """Whether the store is one of zarrloader's own, which ingest reads in another way."""
     with suppress(ValueError, KeyError, TypeError, FileNotFoundError):
         return (
             source.key.endswith(METADATA[0])

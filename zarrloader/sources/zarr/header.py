@@ -1,4 +1,4 @@
-"""What a Zarr store holds: AnnData's cells, xarray's variables, or plain arrays."""
+"""Describes what a Zarr store holds: an AnnData object, an xarray dataset, or plain arrays."""
 
 from __future__ import annotations
 
@@ -48,7 +48,10 @@ def read_header(file: OpenSource) -> Contents:
 
 
 def _attributes(tree: ZarrTree, path: str, data: Data, has_dimensions: bool) -> dict[str, Any]:
-    """As NetCDF would have them. xarray has its own ways to keep a fill value."""
+    """An array's attributes as NetCDF would have them.
+
+    xarray keeps a fill value in the array's metadata in Zarr 2, and writes a float one in base64 in Zarr 3.
+    """
     found = tree.attributes(path)
     is_version_2 = tree.attribute(path, "_ARRAY_DIMENSIONS") is not None
     if has_dimensions and is_version_2 and tree.fill_value(path) is not None:

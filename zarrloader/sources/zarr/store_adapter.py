@@ -1,4 +1,4 @@
-"""zarr-python's view of a source's folder. It reads through our storage, with its credentials and retries."""
+"""Lets zarr-python read a source through our ``Storage``, which has the user's credentials and retries failed requests."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from zarrloader.storage import Storage
 
 
 class _Folder(Store):
+    """A read-only zarr-python store over a ``Storage``. It cannot list keys, because ``ZarrTree`` does that itself."""
+
     supports_writes = supports_deletes = supports_listing = False
 
     def __init__(self, storage: Storage) -> None:
@@ -74,7 +76,7 @@ class _Folder(Store):
 
 
 def open_node(file: OpenSource, path: str, is_array: bool | None = None) -> Any:
-    """An array or a group. Consolidated metadata may be out of date, so it is not used."""
+    """Open an array or a group. Consolidated metadata may be out of date, so it is not used."""
     store = file.shared(("zarr",), lambda: _Folder(folder_storage(file.source)))
     version: Any = 3 if file.source.key.endswith(METADATA[0]) else 2
     if is_array:

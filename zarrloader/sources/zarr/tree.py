@@ -1,4 +1,4 @@
-"""The groups and arrays of a Zarr store, with the methods by which AnnData's layout is read."""
+"""Looks up the groups, arrays and attributes of a Zarr store by path."""
 
 from __future__ import annotations
 
@@ -19,10 +19,13 @@ from zarrloader.sources.zarr.store_adapter import open_node
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.text import natural_key
 
+#: An array with one of these codecs is never opened, since decoding some of them would run the file's code.
 _OBJECT_CODECS = ("pickle", "json", "msgpack", "vlen-array", "vlen-bytes")
 
 
 class ZarrTree:
+    """Opens every node of a store at once. It implements ``anndata.GroupTree``."""
+
     def __init__(self, file: OpenSource) -> None:
         self.file = file
         self._storage = folder_storage(file.source)
@@ -33,7 +36,7 @@ class ZarrTree:
             raise file.unread(
                 f"it is past the limits of {MOST_DEPTH} levels and {MOST_VARIABLES:,} objects. Name one of its groups"
             )
-        #: For each path a group, an array, or the reason why it cannot be opened.
+        #: For each path: a group, an array, or a text that says why it is not opened.
         self._nodes = dict(zip(map(posixpath.dirname, keys), parallel_map(self._open, keys, self._storage.threads)))
         self._children: dict[str, list[str]] = {}
         for path in filter(None, self._nodes):
@@ -79,7 +82,10 @@ class ZarrTree:
         return self.attributes(path).get(name)
 
     def dimensions(self, path: str) -> tuple[str, ...]:
-        """By their paths. An axis without a name has an empty one. Empty if none has a name."""
+        """The path of each axis's dimension, or "" for an axis without one.
+
+        The result is empty if no axis has a name.
+        """
         array = self._nodes[path]
         names = getattr(array.metadata, "dimension_names", None) or self.attribute(path, "_ARRAY_DIMENSIONS") or ()
         if len(names) != len(getattr(array, "shape", ())) or not any(isinstance(name, str) for name in names):
@@ -115,7 +121,7 @@ class ZarrTree:
         return SPARSE_FORMS.get(str(self.attribute(path, "encoding-type")))
 
     def walk(self, path: str = "") -> Iterator[str]:
-        """The path of every array and sparse matrix."""
+        """Yield the path of every array and sparse matrix."""
         if not self.is_group(path) or self._sparse_major(path) is not None:
             yield path
             return
