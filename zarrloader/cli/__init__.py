@@ -1,4 +1,7 @@
-"""The command line: parse arguments, call the API, print."""
+"""The command line. Each command parses its arguments, calls the Python API, and prints the result.
+
+Heavy modules are imported inside the commands, so that ``--help`` and shell completion stay quick.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,9 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: bool = typer.Option(False, "--version", callback=_version, is_eager=True, help="Show the version."),
+    version: bool = typer.Option(
+        False, "--version", callback=_version, is_eager=True, help="Print the version and exit."
+    ),
     quiet: Quiet = False,
 ) -> None:
     pass
@@ -51,7 +56,7 @@ def _show_warning(message: Any, *details: Any, **more: Any) -> None:
 
 
 def _app_for(arguments: list[str]) -> typer.Typer:
-    """The app with only the command that is called, because Typer builds a validator for every option that it has."""
+    """A copy of the app with only the command that is called. Typer would spend time on every option of the others."""
     name = next((word for word in arguments if word not in ("-q", "--quiet")), None)
     narrowed = copy.copy(app)
     narrowed.registered_commands = [command for command in app.registered_commands if command.name == name]
@@ -60,6 +65,7 @@ def _app_for(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command line. Our own errors are printed without a traceback, and set the exit status."""
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them opens every installed package
     warnings.showwarning = _show_warning
     if hasattr(sys.stdout, "reconfigure"):

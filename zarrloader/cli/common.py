@@ -1,11 +1,11 @@
-"""Arguments that many commands take."""
+"""The arguments and options that many commands take, and the functions that parse them."""
 
 from __future__ import annotations
 
 import inspect
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,13 +17,39 @@ from zarrloader.text import LOGGER
 if TYPE_CHECKING:
     from zarrloader.repository import Repository
 
-Repo = Annotated[str, typer.Argument(metavar="REPO", help="A path, or a gs:// or s3:// URL.")]
-Ref = Annotated[str, typer.Argument(metavar="[REF]", help="NAME (the latest), NAME@VERSION, NAME@ID or FILE.json.")]
+Repo = Annotated[str, typer.Argument(metavar="REPO", help="The repository: a path, or a gs:// or s3:// URL.")]
+Ref = Annotated[
+    str,
+    typer.Argument(
+        metavar="[REF]",
+        help="The manifest: NAME for its latest version, NAME@VERSION, NAME@ID, or an exported FILE.json.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Let --out replace a file that zarrloader did not write.")]
-Message = Annotated[str | None, typer.Option("--message", "-m", help="Say why, for the log.")]
+Message = Annotated[
+    str | None, typer.Option("--message", "-m", help="The reason for the change, which the manifest's log shows.")
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CONDITION",
+        help="Choose the rows that meet a condition: FIELD=VALUE[,VALUE...], or the same with !=, <, <=, > or "
+        ">=. If the option is repeated, a row must meet all the conditions.",
+    ),
+]
+Rows = Annotated[
+    str | None,
+    typer.Option(metavar="10-19,40", help="Choose rows by their numbers. A range includes both of its ends."),
+]
 StorageOptions = Annotated[
-    list[str] | None, typer.Option("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--storage-option",
+        metavar="KEY=VALUE",
+        help="A setting for the bucket's file system, such as anon=true. It is passed to fsspec. Repeat the "
+        "option for several.",
+    ),
 ]
 
 
@@ -36,13 +62,15 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", callback=be_quiet, help="P
 
 
 class _App(typer.Typer):
+    """A Typer app in which every command takes ``--quiet``."""
+
     def command(self, *arguments: Any, **settings: Any) -> Any:
         register = super().command(*arguments, **settings)
         return lambda function: register(_with_quiet(function))
 
 
 def _with_quiet(function: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads a command's options from its signature, so every command gains --quiet there."""
+    """Add ``--quiet`` to a command's signature, from which Typer reads the options. Its callback does the work."""
 
     def command(quiet: bool, **options: Any) -> None:
         function(**options)
@@ -57,6 +85,7 @@ def _with_quiet(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def examples(*lines: str) -> str:
+    """Format example commands for the end of a help text. The ``\\b`` keeps Click from wrapping them."""
     return "\b\n" + "\n".join([f"Example{'s' * (len(lines) > 1)}:", *(f"  {line}" for line in lines)])
 
 
@@ -75,6 +104,7 @@ def new_app(summary: str, *lines: str, completion: bool = False) -> typer.Typer:
 
 
 def pairs(items: list[str] | None, option: str, form: str) -> dict[str, str]:
+    """Parse the KEY=VALUE items of a repeated option. ``form`` shows the expected form in the error."""
     found: dict[str, str] = {}
     for item in items or ():
         key, mark, value = item.partition("=")
@@ -86,7 +116,17 @@ def pairs(items: list[str] | None, option: str, form: str) -> dict[str, str]:
     return found
 
 
+def field_names(items: list[str] | None, known: Container[str]) -> list[str] | None:
+    """Parse an option that may be repeated, or may list fields with commas. A field's own name may have a comma too."""
+    names = [name.strip() for item in items or () for name in ([item] if item in known else item.split(","))]
+    return names or None
+
+
 def storage_options(items: list[str] | None) -> dict[str, Any]:
+    """Parse ``--storage-option``.
+
+    Booleans, whole numbers and JSON objects get their types, but credentials stay text.
+    """
     options: dict[str, Any] = pairs(items, "--storage-option", "KEY=VALUE")
     for key, value in options.items():
         if value.lower() in ("true", "false"):

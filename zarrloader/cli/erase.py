@@ -1,4 +1,4 @@
-"""The command ``erase``."""
+"""The command ``erase``, which asks before it removes rows for good."""
 
 import sys
 from typing import Annotated
@@ -8,7 +8,7 @@ from typer import Option
 
 import zarrloader
 from zarrloader.cli import output
-from zarrloader.cli.common import Json, Repo, StorageOptions, examples, storage_options
+from zarrloader.cli.common import Json, Repo, Rows, StorageOptions, Where, examples, storage_options
 from zarrloader.errors import UsageError
 from zarrloader.text import plural, printable
 
@@ -20,14 +20,24 @@ def register(app: typer.Typer) -> None:
 
 def _erase(
     repo: Repo,
-    where: Annotated[list[str] | None, Option(metavar="CONDITION", help="Such as patient=17. Repeatable.")] = None,
-    rows: Annotated[str | None, Option(metavar="10-19,40", help="Row ranges, which include both ends.")] = None,
-    force: Annotated[bool, Option("--force", help="Do not ask first.")] = False,
-    cache_dir: Annotated[str | None, Option(metavar="FOLDER", help="A cache to take the rows out of too.")] = None,
+    where: Where = None,
+    rows: Rows = None,
+    force: Annotated[
+        bool,
+        Option("--force", help="Erase without asking first. A script needs this, as it has no terminal to ask on."),
+    ] = False,
+    cache_dir: Annotated[
+        str | None,
+        Option(metavar="FOLDER", help="A local cache of this repository, from which the rows are removed too."),
+    ] = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Remove some rows' values from the repository for good."""
+    """Remove the values of some rows from the repository for good.
+
+    Choose the rows with --where, --rows or both. The other rows keep their numbers, values and splits. An erased row is
+    in no split of any version, and no append brings it back. The command asks before it erases.
+    """
     options = storage_options(storage_option)
     repository = zarrloader.open(repo, storage_options=options, cache_dir=cache_dir)
     if not force and (count := _count(repo, options, where, rows)):
@@ -43,6 +53,7 @@ def _erase(
 
 
 def _count(repo: str, options: dict[str, object], where: list[str] | None, rows: str | None) -> int:
+    """The number of rows that the options choose and that are not erased yet."""
     # Imported here, so that --help stays quick.
     from zarrloader.erasing.request import EraseRequest
     from zarrloader.storage import open_storage

@@ -1,4 +1,4 @@
-"""The command ``export``."""
+"""The command ``export``, which writes rows to a file of another format."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from zarrloader.cli import output
-from zarrloader.cli.common import Json, Repo, StorageOptions, examples, open_repository
+from zarrloader.cli.common import Json, Repo, StorageOptions, examples, field_names, open_repository
 
 
 def register(app: typer.Typer) -> None:
@@ -19,23 +19,56 @@ def register(app: typer.Typer) -> None:
 
 def _export(
     repo: Repo,
-    path: Annotated[str, Argument(metavar="PATH", help="A file, or with {FIELD} in it, a file for each row.")],
-    split: Annotated[str | None, Option("--split", metavar="SPLIT", help="Default: the rows of every split.")] = None,
+    path: Annotated[
+        str,
+        Argument(
+            metavar="PATH",
+            help="The file to write. With {FIELD} in the path, each row gets a file of its own, named by that field.",
+        ),
+    ],
+    split: Annotated[
+        str | None,
+        Option(
+            "--split",
+            metavar="SPLIT",
+            help="Write only the rows of this split. By default, the rows of every split are written.",
+        ),
+    ] = None,
     field: Annotated[
         list[str] | None,
-        Option("--field", "--fields", metavar="NAME[,NAME...]", help="Repeatable. Default: all fields."),
+        Option(
+            "--field",
+            "--fields",
+            metavar="NAME[,NAME...]",
+            help="The fields to write. List them with commas, or repeat the option. By default, all are written.",
+        ),
     ] = None,
-    manifest: Annotated[str, Option(metavar="REF", help="NAME, NAME@VERSION, NAME@ID or FILE.json.")] = "default",
-    force: Annotated[bool, Option("--force", help="Replace a file that is not an unchanged export.")] = False,
+    manifest: Annotated[
+        str,
+        Option(
+            metavar="REF",
+            help="The manifest that defines the splits: NAME, NAME@VERSION, NAME@ID, or an exported FILE.json.",
+        ),
+    ] = "default",
+    force: Annotated[
+        bool,
+        Option(
+            "--force",
+            help="Replace any file at PATH. Without this, only an earlier export that is unchanged is replaced.",
+        ),
+    ] = False,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Write fields to .parquet, .csv, .npy, .npz, .h5ad, .nc, .nii or .nii.gz."""
+    """Write fields to a file of another format.
+
+    The ending of PATH chooses the format: .parquet, .csv, .npy, .npz, .h5ad, .nc, .nii or .nii.gz. The rows are written
+    in store order.
+    """
     from zarrloader.storage.locations import public  # here, so that --help stays quick
 
     repository = open_repository(repo, storage_option)
-    names = [name for each in field or () for name in ([each] if each in repository.fields else each.split(","))]
-    repository.export(path, split, names if field else None, manifest, force)
+    repository.export(path, split, field_names(field, repository.fields), manifest, force)
     shown = public(path)
     if as_json:
         return output.emit_json({"out": shown})

@@ -1,4 +1,4 @@
-"""``manifest ...``."""
+"""The commands under ``manifest``, which show, edit, compare and check manifests."""
 
 import io
 import json
@@ -14,7 +14,19 @@ import typer
 from typer import Argument, Option
 
 from zarrloader.cli import output
-from zarrloader.cli.common import Force, Json, Message, Ref, Repo, StorageOptions, examples, new_app, open_repository
+from zarrloader.cli.common import (
+    Force,
+    Json,
+    Message,
+    Ref,
+    Repo,
+    Rows,
+    StorageOptions,
+    Where,
+    examples,
+    new_app,
+    open_repository,
+)
 from zarrloader.errors import ManifestError, ZarrloaderError
 from zarrloader.manifest.display import log_table, split_counts
 from zarrloader.text import notice, plural
@@ -25,11 +37,6 @@ if TYPE_CHECKING:  # importing it would slow down --help and shell completion
 
 app = new_app("List, edit, compare and check manifests.", "zarrloader manifest log data.zarr")
 
-_Where = Annotated[
-    list[str] | None,
-    Option(metavar="COND", help="FIELD=VALUE[,VALUE...], or !=, <, <=, >, >=. Repeatable: all must hold."),
-]
-_Rows = Annotated[str | None, Option(metavar="10-19,40", help="Row ranges, which include both ends.")]
 #: Lets `--where a=1 b=2` mean two conditions.
 _MORE_CONDITIONS = {"allow_extra_args": True}
 _NO_SPLIT = "(no split)"
@@ -47,7 +54,7 @@ def _show(manifest: "Manifest", as_json: bool) -> None:
 
 
 def _conditions(ref: str, where: list[str] | None, extra: list[str]) -> tuple[str, list[str]]:
-    """The manifest and all the conditions, where a second condition was taken for the manifest."""
+    """Return the manifest and all the conditions. In ``--where a=1 b=2``, the parser takes b=2 for the manifest."""
     if where and set(ref) & set("=<>") and not os.path.isfile(ref):
         return "default", [*where, ref, *extra]
     return ref, [*(where or []), *extra]
@@ -68,13 +75,17 @@ def _list(repo: Repo, storage_option: StorageOptions = None, as_json: Json = Fal
 def _show_command(
     repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None, as_json: Json = False
 ) -> None:
-    """Show splits, class shares, read cost and mixing."""
+    """Show a manifest's splits.
+
+    For each split, this gives the number of rows, the share of each class, the bytes that are read for each byte used,
+    and how well its batches are mixed.
+    """
     _show(open_repository(repo, storage_option).manifest(ref), as_json)
 
 
 @_command("log")
 def _log(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None, as_json: Json = False) -> None:
-    """Show the versions, newest first."""
+    """List a manifest's versions, newest first."""
     log = open_repository(repo, storage_option).manifest(ref).log()
     if as_json:
         return output.emit_json(log)
@@ -83,7 +94,11 @@ def _log(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None
 
 @_command("check")
 def _check(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None, as_json: Json = False) -> None:
-    """Look for damage, leaking groups and samples in two splits."""
+    """Check a manifest for damage and for leaks between splits.
+
+    This looks for groups that lie in several splits, and for equal samples in two splits. It also says what it could
+    not check. The exit status is 1 if it finds a problem.
+    """
     manifest = open_repository(repo, storage_option).manifest(ref)
     found = manifest.check()
     shown = ref if manifest.version is None else f"{manifest.name}@{manifest.version}"
@@ -95,11 +110,20 @@ def _check(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = No
 def _duplicates(
     repo: Repo,
     ref: Ref = "default",
-    fields: Annotated[str | None, Option(metavar="FIELD,...", help="What to compare. Default: the sample.")] = None,
+    fields: Annotated[
+        str | None,
+        Option(
+            metavar="FIELD,...",
+            help="The fields whose values are compared. By default, the fields that hold the sample itself are.",
+        ),
+    ] = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Print the held-out rows that equal a training row, as `exclude --rows` takes them."""
+    """List the held-out rows that equal a training row.
+
+    The row numbers are printed with commas between them, as "manifest exclude --rows" takes them.
+    """
     names = None if fields is None else [name.strip() for name in fields.split(",")]
     rows = open_repository(repo, storage_option).manifest(ref).duplicates(names).tolist()
     if as_json:
@@ -110,14 +134,17 @@ def _duplicates(
 
 @_command("export", "> splits.json")
 def _export(repo: Repo, ref: Ref = "default", storage_option: StorageOptions = None, as_json: Json = False) -> None:
-    """Print a manifest as JSON to keep, use in its place, or edit."""
+    """Print a manifest as JSON.
+
+    You can keep the file with your code, give it in place of a manifest's name, or edit it and then commit it.
+    """
     print(open_repository(repo, storage_option).manifest(ref).export(), end="")
 
 
 @_command("commit", "splits.json -m 'drop the noisy files'")
 def _commit(
     repo: Repo,
-    file: Annotated[str, Argument(metavar="FILE.json", help="An export, edited or not.")],
+    file: Annotated[str, Argument(metavar="FILE.json", help="A file from manifest export, which you may have edited.")],
     message: Message = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
@@ -134,7 +161,10 @@ def _edit(
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Export a manifest, open it in $EDITOR, and commit it."""
+    """Edit a manifest in $EDITOR, and commit the result.
+
+    If the result is refused, your edit is kept in a file, which the error names.
+    """
     repository = open_repository(repo, storage_option)
     text = repository.manifest(ref).export().encode()
     with tempfile.NamedTemporaryFile(prefix="manifest-", suffix=".json", delete=False) as file:
@@ -160,15 +190,18 @@ def _edit(
 def _move(
     context: typer.Context,
     repo: Repo,
-    to: Annotated[str, Option(metavar="SPLIT", help="Where the rows go.")],
+    to: Annotated[str, Option(metavar="SPLIT", help="The split that the rows are moved to.")],
     ref: Ref = "default",
-    where: _Where = None,
-    rows: _Rows = None,
+    where: Where = None,
+    rows: Rows = None,
     message: Message = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Move some rows to a split."""
+    """Move some rows to a split, as a new version.
+
+    Choose the rows with --where, --rows or both.
+    """
     ref, where = _conditions(ref, where, context.args)
     manifest = open_repository(repo, storage_option).manifest(ref)
     _show(manifest.move(to=to, where=where, rows=rows, message=message), as_json)
@@ -179,13 +212,16 @@ def _exclude(
     context: typer.Context,
     repo: Repo,
     ref: Ref = "default",
-    where: _Where = None,
-    rows: _Rows = None,
+    where: Where = None,
+    rows: Rows = None,
     message: Message = None,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Take some rows out of every split."""
+    """Take some rows out of every split, as a new version.
+
+    Choose the rows with --where, --rows or both. Their values stay in the repository; "zarrloader erase" removes those.
+    """
     ref, where = _conditions(ref, where, context.args)
     manifest = open_repository(repo, storage_option).manifest(ref)
     _show(manifest.exclude(where=where, rows=rows, message=message), as_json)
@@ -199,7 +235,10 @@ def _diff(
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Count the rows that moved between each pair of splits."""
+    """Compare two versions of a manifest.
+
+    This counts the rows that moved between each pair of splits, and lists the settings of the order that changed.
+    """
     repository = open_repository(repo, storage_option)
     first, second = repository.manifest(old), repository.manifest(new)
     moved = first.diff(second)
@@ -225,7 +264,10 @@ def _revert(
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Commit a new version equal to an old one."""
+    """Go back to an earlier version, by committing it again.
+
+    The versions in between stay in the log.
+    """
     _show(open_repository(repo, storage_option).manifest(ref).revert(message), as_json)
 
 
@@ -233,14 +275,20 @@ def _revert(
 def _order(
     repo: Repo,
     ref: Ref = "default",
-    split: Annotated[str, Option("--split", metavar="SPLIT", help="The split.")] = "train",
-    epoch: Annotated[int, Option(metavar="N", help="Counted from 0.")] = 0,
-    out: Annotated[str | None, Option(metavar="FILE.npy", help="Save there. Default: print a row a line.")] = None,
+    split: Annotated[str, Option("--split", metavar="SPLIT", help="The split whose rows are ordered.")] = "train",
+    epoch: Annotated[int, Option(metavar="N", help="The epoch, counted from 0.")] = 0,
+    out: Annotated[
+        str | None,
+        Option(
+            metavar="FILE.npy",
+            help="Save the row numbers in this NumPy file. By default they are printed, one on each line.",
+        ),
+    ] = None,
     force: Force = False,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Give an epoch's permutation of a split's rows."""
+    """Print a split's row numbers in the order of one epoch."""
     import numpy as np
 
     from zarrloader.storage.outputs import write_outputs

@@ -1,4 +1,7 @@
-"""Results on standard output, and hints on standard error. Users' text is never markup."""
+"""Prints for the commands. Results go to standard output, and hints go to standard error.
+
+Users' text, such as a file's name, is escaped, and is never treated as markup.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from zarrloader.manifest.display import class_shares_table, class_totals, split_
 from zarrloader.text import format_shape, format_size, is_quiet, plural, printable, printable_lines
 from zarrloader.views import Table
 
-#: What fits a terminal. --json gives everything.
+#: A table shows only as much as fits a terminal. --json gives everything.
 _MOST_CLASSES = 20
 _MOST_SPLITS = 6
 _LONGEST_RUN = 12
@@ -33,11 +36,13 @@ def emit_json(value: Any) -> None:
 
 
 def say(text: str = "") -> None:
+    """Print text, wrapped to the terminal's width."""
     wrapper = textwrap.TextWrapper(_width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
     print(wrapper.fill(printable(text)))
 
 
 def next_step(*words: str, lead: str = "next") -> None:
+    """Suggest a further ``zarrloader`` command, with these words as its arguments."""
     sys.stdout.flush()
     if not is_quiet():
         print(f"{lead}: {printable(shlex.join(['zarrloader', *words]))}", file=sys.stderr)
@@ -53,7 +58,7 @@ def show_table(table: Table) -> None:
 
 
 def _show_folded(table: Table) -> None:
-    """Rich folds long cells and knows the widths of all characters, but it is slow to import."""
+    """Print a table through Rich, which folds long cells and knows every character's width, but imports slowly."""
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text
@@ -70,7 +75,9 @@ def _show_folded(table: Table) -> None:
 
 
 def alike(items: Mapping[str, dict[str, Any]], *keys: str) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    """Each item under its name, except that a long run that agrees in ``keys`` comes as one, as in ``f0..f79``."""
+    """Yield each item under its name, but a long run of numbered items that agree in ``keys`` as one, named
+    ``f0..f79``.
+    """
     for _, group in groupby(items, lambda name: (name.rstrip("0123456789"), [items[name][key] for key in keys])):
         names = list(group)
         if len(names) > _LONGEST_RUN:
@@ -141,7 +148,10 @@ def show_summary(summary: dict[str, Any]) -> None:
 
 
 def show_problems(problems: list[str], as_json: bool, fine: str, **scope: list[str]) -> None:
-    """Ends the command, with status 1 if there are any. ``scope`` has what was checked, and what was not."""
+    """Print a check's problems, or ``fine`` if there are none, and exit.
+
+    ``scope`` lists what was and was not checked.
+    """
     if as_json:
         emit_json({"ok": not problems, "problems": problems, **scope})
     else:

@@ -1,4 +1,4 @@
-"""Commands that look at a repository: ``info``, ``verify``, ``report`` and ``bench``."""
+"""The commands that look at a repository: ``info``, ``verify``, ``report`` and ``bench``."""
 
 from typing import Annotated
 
@@ -28,11 +28,16 @@ def _info(repo: Repo, storage_option: StorageOptions = None, as_json: Json = Fal
 
 def _verify(
     repo: Repo,
-    sources: Annotated[bool, Option("--sources", help="Also compare the rows with the original files.")] = False,
+    sources: Annotated[
+        bool, Option("--sources", help="Also read the original files again, and compare the stored rows with them.")
+    ] = False,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Check every stored byte and every manifest."""
+    """Check every stored byte and every manifest version.
+
+    The exit status is 1 if anything is damaged.
+    """
     repository = open_repository(repo, storage_option)
     fine = f"ok: {plural(len(repository), 'row')} and all manifests are intact"
     if sources:
@@ -43,12 +48,16 @@ def _verify(
 def _report(
     repo: Repo,
     ref: Ref = "default",
-    out: Annotated[str, Option(metavar="FILE", help="The page to write.")] = "report.html",
+    out: Annotated[str, Option(metavar="FILE", help="The HTML file to write.")] = "report.html",
     force: Force = False,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Write an HTML page on whether the data is fit to train on."""
+    """Write an HTML page on whether the data is fit to train on.
+
+    The page shows a few samples, the splits and their classes, how well the batches are mixed, and any features that
+    are constant, NaN or infinite. It is one file without scripts.
+    """
     open_repository(repo, storage_option).report(out, ref, force=force)
     if as_json:
         return output.emit_json({"out": out})
@@ -58,15 +67,41 @@ def _report(
 def _bench(
     repo: Repo,
     ref: Ref = "default",
-    split: Annotated[str | None, Option("--split", metavar="SPLIT", help="Default: train, or the only one.")] = None,
-    batch_size: Annotated[int, Option(metavar="N", help="Rows in a batch.")] = 256,
-    threads: Annotated[int | None, Option(metavar="N", help="Default: from the cores, and at most 8.")] = None,
-    memory: Annotated[str | None, Option(metavar="SIZE", help="All that the loader holds. Default: 512MB.")] = None,
-    io: Annotated[str, Option(metavar="HOW", help="buffered or direct: through the page cache, or past it.")] = "auto",
+    split: Annotated[
+        str | None,
+        Option(
+            "--split",
+            metavar="SPLIT",
+            help="The split to load. The default is train, or the only split if there is just one.",
+        ),
+    ] = None,
+    batch_size: Annotated[int, Option(metavar="N", help="The number of rows in a batch.")] = 256,
+    threads: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The number of threads that decode. By default it follows the number of cores, from 2 to 8.",
+        ),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="All the memory that the loader may hold. The default is 512MB, or two windows if those are larger.",
+        ),
+    ] = None,
+    io: Annotated[
+        str,
+        Option(
+            metavar="auto|buffered|direct",
+            help="buffered reads files through the page cache, and direct reads past it. auto reads past it if the "
+            "split cannot fit in it.",
+        ),
+    ] = "auto",
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Time one epoch, and say what limits the rate."""
+    """Time one epoch of a loader, and say what limits its rate."""
     repository = open_repository(repo, storage_option)
     found = repository.bench(split, batch_size, manifest=ref, threads=threads, memory=memory, io=io)
     if as_json:

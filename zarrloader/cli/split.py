@@ -1,13 +1,12 @@
-"""``split``."""
+"""The command ``split``, which divides a repository's rows into splits."""
 
-from collections.abc import Container
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from zarrloader.cli import output
-from zarrloader.cli.common import Force, Json, Message, Repo, StorageOptions, examples, open_repository
+from zarrloader.cli.common import Force, Json, Message, Repo, StorageOptions, examples, field_names, open_repository
 from zarrloader.errors import UsageError
 
 
@@ -25,58 +24,144 @@ def register(app: typer.Typer) -> None:
     )(_split)
 
 
-def _fields(options: list[str] | None, known: Container[str]) -> list[str] | None:
-    """An option may be repeated, or list its fields with commas. A field's own name may hold a comma too."""
-    names = [name.strip() for text in options or () for name in ([text] if text in known else text.split(","))]
-    return names or None
-
-
 def _split(
     repo: Repo,
-    ratios: Annotated[str | None, Option(metavar="NAME=SHARE,...", help="Draw splits of these shares.")] = None,
+    ratios: Annotated[
+        str | None,
+        Option(
+            metavar="NAME=SHARE,...",
+            help="Divide the rows at random into splits with these shares, as in train=0.8,test=0.2.",
+        ),
+    ] = None,
     stratify: Annotated[
-        list[str] | None, Option(metavar="FIELD,...", help="Keep their class shares in every split.")
+        list[str] | None,
+        Option(metavar="FIELD,...", help="Give every split the same shares of the classes in these fields."),
     ] = None,
     group: Annotated[
-        list[str] | None, Option(metavar="FIELD,...", help="Keep rows that are equal in them in one split.")
+        list[str] | None,
+        Option(
+            metavar="FIELD,...",
+            help="Keep the rows that have equal values in these fields, such as one patient's rows, in one split.",
+        ),
     ] = None,
-    no_group: Annotated[bool, Option("--no-group", help="Inherit no --group or --key.")] = False,
+    no_group: Annotated[
+        bool,
+        Option(
+            "--no-group",
+            help="Keep no rows together: neither those of one trajectory, nor by a --group or --key that would be "
+            "inherited.",
+        ),
+    ] = False,
     key: Annotated[
-        list[str] | None, Option(metavar="FIELD,...", help="Place rows by a hash of these, the same in every store.")
+        list[str] | None,
+        Option(
+            metavar="FIELD,...",
+            help="Like --group, but choose the split from a hash of the values, so that a value has the same split "
+            "in every repository.",
+        ),
     ] = None,
     ordered: Annotated[
         bool | None,
-        Option("--ordered/--no-ordered", help="Give each split consecutive rows, in each --group value if given."),
+        Option(
+            "--ordered/--no-ordered",
+            help="Give each split consecutive rows, in the order of --ratios, as a time series needs. With "
+            "--group, each group is cut by itself.",
+        ),
     ] = None,
     gap: Annotated[
-        str | None, Option(metavar="ROWS|TIME", help="With --ordered, leave out so much, such as 7D, between splits.")
+        str | None,
+        Option(
+            metavar="ROWS|TIME",
+            help="With --ordered, leave out this many rows, or this much time such as 7D, before each later split.",
+        ),
     ] = None,
-    unit: Annotated[str, Option(metavar="row|block", help="Whole blocks are the cheapest to read.")] = "row",
-    within: Annotated[str | None, Option(metavar="SPLIT", help="Divide only this split.")] = None,
-    replace: Annotated[bool, Option("--replace", help="Draw again, held-out rows included.")] = False,
-    holdout: Annotated[list[str] | None, Option(metavar="COND", help="Matching rows are test, the rest train.")] = None,
-    by: Annotated[str | None, Option(metavar="FIELD", help="One split for each value.")] = None,
-    folds: Annotated[int | None, Option(metavar="K", help="Make the manifests NAME-fold0 and so on.")] = None,
-    name: Annotated[str, Option("--name", metavar="NAME", help="The manifest.")] = "default",
+    unit: Annotated[
+        str,
+        Option(
+            metavar="row|block",
+            help="Whether single rows are drawn, or whole blocks of neighbouring rows. Blocks make each split the "
+            "cheapest to read.",
+        ),
+    ] = "row",
+    within: Annotated[
+        str | None, Option(metavar="SPLIT", help="Divide only this split, and leave the others as they are.")
+    ] = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Draw the splits afresh, even though that takes rows out of held-out splits.")
+    ] = False,
+    holdout: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CONDITION",
+            help="Make the rows that meet this condition, such as site=B, the split test, and the rest train. If "
+            "the option is repeated, a row must meet all the conditions.",
+        ),
+    ] = None,
+    by: Annotated[str | None, Option(metavar="FIELD", help="Make one split for each value of this field.")] = None,
+    folds: Annotated[
+        int | None,
+        Option(
+            metavar="K",
+            help="Make K manifests for cross-validation, which are called NAME-fold0, NAME-fold1 and so on.",
+        ),
+    ] = None,
+    name: Annotated[
+        str,
+        Option(
+            "--name",
+            metavar="NAME",
+            help="The manifest that gets the new version. A new name starts from the manifest default.",
+        ),
+    ] = "default",
     message: Message = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For the draw and the order. Default: 0.")] = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="How many to record. Default: 10.")] = None,
-    window: Annotated[str | None, Option(metavar="SIZE", help="Memory in which rows mix. Default: 256MB.")] = None,
-    lanes: Annotated[int | None, Option(metavar="N", help="Best a multiple of your number of ranks.")] = None,
-    out: Annotated[str | None, Option(metavar="FILE.json", help="Write this file in place of committing.")] = None,
+    seed: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The seed for drawing the splits, which is 0 by default, and for the order of every epoch.",
+        ),
+    ] = None,
+    epochs: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="How many epochs' orders the manifest records for checking. It is 10 at first. Training may run "
+            "for more.",
+        ),
+    ] = None,
+    window: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="How much data a loader mixes in memory at a time. It is 256MB at first."),
+    ] = None,
+    lanes: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The number of parts into which each window is divided among ranks. Ranks read least if it is a "
+            "multiple of their number.",
+        ),
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE.json", help="Write the manifest to this file, and commit nothing.")
+    ] = None,
     force: Force = False,
     storage_option: StorageOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Divide the rows into splits, as a new manifest version or a file."""
+    """Divide the rows into splits, such as train and test.
+
+    Give one of --ratios, --holdout, --by and --folds, or none of them to change only the order. The result is committed
+    as the next version of a manifest, and no data is copied. Running the same command again moves no row. A command
+    that would take rows out of a held-out split is refused, unless it has --replace.
+    """
     if group and no_group:
         raise UsageError("--group does not go with --no-group. Leave one out.")
     repository = open_repository(repo, storage_option)
     made = repository.split(
         ratios,
-        stratify=_fields(stratify, repository.fields),
-        group=False if no_group else _fields(group, repository.fields),
-        key=_fields(key, repository.fields),
+        stratify=field_names(stratify, repository.fields),
+        group=False if no_group else field_names(group, repository.fields),
+        key=field_names(key, repository.fields),
         ordered=ordered,
         gap=gap,
         unit=unit,

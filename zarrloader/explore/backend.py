@@ -1,4 +1,4 @@
-"""The xarray engine: every field as a lazy dense variable, read and checked by our own reader."""
+"""The xarray engine "zarrloader", through which ``xr.open_dataset`` and ``repo.to_xarray`` open a repository lazily."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from xarray.backends import BackendEntrypoint
 
 @runtime_checkable
 class _OpensItself(Protocol):
-    """A ``Repository``, which users may give xarray in place of a path."""
+    """Matches a ``Repository``, which users may give xarray in place of a path. That class lies in a higher layer."""
 
     def to_xarray(self, split: str | None, manifest: Any) -> xr.Dataset: ...
 
@@ -44,7 +44,7 @@ class Backend(BackendEntrypoint):
 
 
 def _open(store: Any, storage_options: Any, split: str | None, manifest: Any) -> xr.Dataset:
-    """``store`` is a ``Store``, or its path."""
+    """Open a ``Store``, or the path of one, as a dataset."""
     from zarrloader.explore.dataset import build_dataset
     from zarrloader.manifest.manifest import find_manifest
     from zarrloader.manifest.split_view import SplitView, split_views

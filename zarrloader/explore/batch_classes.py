@@ -1,4 +1,7 @@
-"""The classes in each batch across an epoch, under three orders."""
+"""Lists the classes in some batches of an epoch, for the report's pictures of how well the batches are mixed.
+
+Three orders are compared: the store's own, the loader's, and a true shuffle.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +18,17 @@ from zarrloader.order.rowset import RowSet
 from zarrloader.order.visits import EachBlockOnce
 
 _SHOWN_BATCHES = 120
-#: Each window has to be planned in full to show any of its batches.
+#: Batches are taken from at most this many windows, because a window must be planned in full to get any of its batches.
 _MOST_WINDOWS = 12
-#: Small, so that finding a split's n-th row expands few others.
+#: ``_RowLookup`` lists all the rows of a block to find one of them, so its blocks are small.
 _LOOKUP_BLOCK_ROWS = 64
 
 
 class BatchClasses(NamedTuple):
+    """The classes in the batches of the order called ``name``."""
+
     name: str
-    #: One row for each batch shown: its class codes, sorted.
+    #: An array of batches by rows, with the sorted class codes of each batch.
     batches: Array
 
 
@@ -50,7 +55,7 @@ def evenly_spaced(last: int, count: int) -> Array:
 
 
 def _spaced_batches(rows: int, batch_size: int) -> Array:
-    """The positions of evenly spaced batches among so many rows, one batch to a row."""
+    """The positions of evenly spaced batches among so many rows, as an array of batches by positions."""
     batches = rows // batch_size
     numbers = evenly_spaced(batches - 1, min(_SHOWN_BATCHES, batches))
     return numbers[:, None] * batch_size + np.arange(batch_size)
@@ -65,7 +70,7 @@ def _batches_of(epoch: Epoch, labels: Labels, batch_size: int) -> Array:
 
 
 class _RowLookup:
-    """A split's rows by their position in store order, without listing them all."""
+    """Finds the n-th row of a split in store order, without listing all the split's rows."""
 
     def __init__(self, members: RowSet) -> None:
         self._blocks = EachBlockOnce.of(members, _LOOKUP_BLOCK_ROWS)

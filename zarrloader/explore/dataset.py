@@ -1,4 +1,4 @@
-"""A store and its splits as lazy xarray variables."""
+"""Builds the xarray dataset of a store. Each field is a lazy dense variable, which our own reader reads and checks."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from zarrloader.store.large_rows import row_in_chunks
 from zarrloader.store.schema import PROVENANCE, SAMPLE, Field, sample_bytes
 from zarrloader.store.store import Store
 
-#: Dask's tasks are then large enough to hide its overhead, and small enough for several at a time.
+#: With chunks of this size, Dask's overhead does not matter, and several tasks still fit in memory.
 _DASK_CHUNK_BYTES = 64 << 20
 _PART_BYTES = 16 << 20
+#: The attributes that we add to the dataset. A source's attribute of the same name gets the prefix ``source_``.
 _OURS = ("manifest", "manifest_id")
 
 
@@ -32,7 +33,10 @@ def _indices(key: Any, length: int) -> Array:
 
 
 class _LazyRows(BackendArray):
-    """``rows`` maps positions to the store's rows, if only some are shown."""
+    """An array whose first axis runs over rows, and that is read when it is indexed.
+
+    If only some of the store's rows are shown, ``rows`` has the row number for each position.
+    """
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, rows: Array | None) -> None:
         self.shape = shape
@@ -43,6 +47,7 @@ class _LazyRows(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._outer)
 
     def _outer(self, key: tuple[Any, ...]) -> Array:
+        """Read the values for a key with one number, slice or vector of indices for each axis."""
         picks = [_indices(part, length) for part, length in zip(key, self.shape)]
         rows = picks[0] if self._rows is None else self._rows[picks[0]]
         others: list[Array | None] = []
@@ -53,7 +58,7 @@ class _LazyRows(BackendArray):
         return self._read(rows, others).reshape(shape)
 
     def _read(self, rows: Array, others: list[Array | None]) -> Array:
-        """``others`` has the indices to keep on each further axis, or None for all of them."""
+        """Read some rows. ``others`` has the indices to keep on each further axis, or None to keep all of an axis."""
         raise NotImplementedError
 
 
@@ -76,7 +81,7 @@ class _LazyField(_LazyRows):
             return store.dense(field, rows, others[0])
         shape = [n if pick is None else len(pick) for pick, n in zip(others, field.shape)]
         out = np.empty((len(rows), *shape), field.dtype)
-        for low, high in spans(0, len(rows), store.slab_rows(field)):  # one pixel of every image stays small
+        for low, high in spans(0, len(rows), store.slab_rows(field)):  # a slab at a time, to bound the memory
             values = store.dense(field, rows[low:high])
             for axis, pick in enumerate(others, 1):
                 values = values if pick is None else values.take(pick, axis)
@@ -85,7 +90,7 @@ class _LazyField(_LazyRows):
 
 
 def _from_tiles(store: Store, field: Field, rows: Array, picks: list[Array]) -> Array:
-    """The chosen values of some rows, from the tiles that hold them."""
+    """Read the values at ``picks`` in some rows of a tiled field, from only the tiles that hold them."""
     out = np.empty((len(rows), *map(len, picks)), field.dtype)
     if not out.size:
         return out
@@ -106,7 +111,7 @@ def _from_tiles(store: Store, field: Field, rows: Array, picks: list[Array]) -> 
 
 
 def _neighbours(pick: Array, edge: int) -> list[Array]:
-    """The places in ``pick``, by rising value, in groups that no tile without a chosen value divides."""
+    """Group the positions in ``pick`` so that each group's indices rise, and lie in adjacent tiles of this edge."""
     order = np.argsort(pick, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(pick[order] // edge) > 1) + 1)
 
@@ -124,6 +129,8 @@ class _LazyStatic(BackendArray):
 
 
 class _LazySplit(_LazyRows):
+    """The name of each row's split, or None for a row that is in no split."""
+
     def __init__(self, store: Store, splits: dict[str, SplitView], rows: Array | None) -> None:
         super().__init__((store.rows if rows is None else len(rows),), TEXT, rows)
         self._splits = splits
@@ -136,7 +143,7 @@ class _LazySplit(_LazyRows):
 
 
 def _variable_name(field: Field, store: Store) -> str:
-    """The manifest's split takes the name ``split``. What the sources declared stays beside it."""
+    """A field's name in the dataset. The manifest's splits take the name ``split``, so such a field gets a prefix."""
     name = field.name
     if name == "split":
         while name in store.fields or name in store.statics:
@@ -149,7 +156,10 @@ def _row_bytes(store: Store, field: Field) -> int:
 
 
 def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView | None) -> xr.Dataset:
-    """All rows that are not erased, or those of ``shown``, with each row's split as a coordinate."""
+    """Build a dataset of the rows of ``shown``, or of all rows that are not erased.
+
+    Each row's split is a coordinate.
+    """
     rows = None if shown is None else shown.members.rows()
     if rows is None and len(store.erased):
         rows = np.delete(np.arange(store.rows), store.erased)
@@ -178,7 +188,8 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
     attributes = {f"source_{key}" if key in _OURS else key: value for key, value in store.attributes().items()}
     dataset = xr.Dataset(variables, coords, attributes | dict(zip(_OURS, (manifest.ref, manifest.id))))
     dataset = _with_shared_coordinates(dataset, store)
-    # An index is read at once, and xarray cannot stack a dimension that has two. So a table's times get none.
+    # Only times that the sources called coordinates get an index, and a table's times get none. An index is read
+    # at once, and xarray cannot stack a dimension that has two.
     for field in store.fields.values():
         if store.is_coordinate(field) and _may_be_times(field):
             dataset = dataset.set_xindex(_variable_name(field, store), TimeIndex)
@@ -186,7 +197,11 @@ def build_dataset(store: Store, splits: dict[str, SplitView], shown: SplitView |
 
 
 def _with_shared_coordinates(dataset: xr.Dataset, store: Store) -> xr.Dataset:
-    """Where each file was one sample, lat is a field. If all rows have the same, it labels its axis in their place."""
+    """Let a coordinate label its axis if all the rows agree on it.
+
+    If each file was one sample, a coordinate such as lat is stored as a field. If every row has the same values, the
+    store also has them as a static variable, which then replaces the field.
+    """
     for field in store.fields.values():
         if field.axes == (field.name,) and store.is_coordinate(field) and field.name not in store.catalogue.added:
             dim = store.dimensions(field)[1]
@@ -200,6 +215,6 @@ def _is_the_time(field: Field) -> bool:
 
 
 def _may_be_times(field: Field) -> bool:
-    """A simulation counts its time in plain numbers. pandas has no index of float16."""
+    """Whether a field can be a time index. A simulation's time is plain numbers, and pandas cannot index float16."""
     are_numbers = field.kind == "number" and field.dtype.kind in "iuf" and field.dtype != np.float16
     return not field.shape and (field.kind == "time" or (are_numbers and field.name == "time"))

@@ -1,4 +1,4 @@
-"""What statistics need to know of some rows, in a form that can be merged."""
+"""The count, mean, spread and extremes of some rows, in a form that can be merged with those of further rows."""
 
 from __future__ import annotations
 
@@ -11,19 +11,23 @@ from zarrloader.arrays import Array
 
 @dataclass(frozen=True)
 class Moments:
-    """One value for each feature. The extremes leave out missing values, and the others infinite ones too."""
+    """Each array has one entry for each feature.
+
+    All leave out missing values, and all but the extremes infinities too.
+    """
 
     count: Array
     missing: Array
-    #: The mean is ``base + rest``. One float64 cannot hold it as finely as the spread of 64-bit values may need.
+    #: The mean is ``base + rest``. For 64-bit values with a small spread, a single float64 would not be precise enough.
     base: Array
     rest: Array
-    #: The sum of squared deviations from the mean, which stays exact where sums of squares would cancel.
+    #: The sum of the squared deviations from the mean. A plain sum of squares would lose precision.
     squares: Array
     low: Array
     high: Array
 
     def merged(self, other: Moments) -> Moments:
+        """The moments of both sets of rows together."""
         count = self.count + other.count
         weight = other.count / np.maximum(count, 1)
         base = np.where(self.count > 0, self.base, other.base)

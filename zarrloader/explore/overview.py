@@ -1,4 +1,4 @@
-"""What a store holds, from its catalogue alone."""
+"""Describes what a store holds from its catalogue, without reading any rows."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from zarrloader.views import Table, View
 
 
 def store_info(store: Store, manifests: Sequence[CommittedManifest] = ()) -> dict[str, Any]:
+    """The dict that ``repo.info()`` returns and ``zarrloader info`` prints."""
     sources = store.sources()
     arrays = store.catalogue.arrays.values()
     return {
@@ -59,6 +60,7 @@ def _static_info(static: Static) -> dict[str, Any]:
 
 
 def _raw_bytes(store: Store, field: Field) -> int:
+    """The size of a field's values as an uncompressed, dense array."""
     values = store.specs(field)[0]
     if field.layout == "ragged":
         return values.shape[0] * values.row_bytes
@@ -66,6 +68,7 @@ def _raw_bytes(store: Store, field: Field) -> int:
 
 
 def store_view(store: Store) -> View:
+    """The table of fields that a ``Repository`` shows at a prompt or in a notebook."""
     rows = []
     for field in store.fields.values():
         stored = format_size(store.stored_bytes(field))

@@ -1,4 +1,4 @@
-"""Small pictures for the report, drawn without a plotting library so that the core install has them."""
+"""Draws small pictures of samples for the report, as PNG images or SVG paths, so that no plotting library is needed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 
-#: Larger samples are thinned to about what a figure can show.
+#: A larger sample is thinned to this many pixels along a side, or this many points along a line.
 _MOST_PIXELS = 320
 _MOST_POINTS = 600
 #: The drawing area inside the viewBox of templates/report.html.
@@ -22,10 +22,11 @@ _HEIGHT = 100
 #: The colours of a single-channel image, from its lowest value to its highest.
 _RAMP = np.array([[20, 24, 72], [44, 104, 160], [96, 180, 160], [240, 226, 110]])
 _NOT_FINITE_COLOUR = (230, 40, 40)
-#: RGB and RGBA.
+#: The numbers of channels of RGB and RGBA images.
 _COLOUR_CHANNELS = (3, 4)
 
-#: Classes go from blue round most of the colour wheel, so that the last does not look like the first.
+#: The classes' colours start at blue and go round only most of the colour wheel, so that the last differs from the
+#: first.
 _FIRST_HUE = 0.58
 _HUE_SPAN = 0.85
 _SATURATION = 0.62
@@ -34,13 +35,15 @@ _MOST_ALTERNATING = 40
 
 
 class Stroke(NamedTuple):
+    """One line of a drawing."""
+
     #: SVG path data.
     path: str
     colour: str
 
 
 class Picture(NamedTuple):
-    """Either an image or some strokes, with a sentence or two about the values."""
+    """Either an image or some strokes. ``words`` is a sentence or two about the values, for the caption."""
 
     words: str
     image: str | None = None
@@ -48,7 +51,7 @@ class Picture(NamedTuple):
 
 
 def class_colours(count: int) -> Array:
-    """Neighbouring classes differ in lightness as well as in hue."""
+    """An RGB colour for each class. Neighbouring classes differ in lightness as well as in hue."""
     lightness = (0.42, 0.66) if count <= _MOST_ALTERNATING else (0.5, 0.5)
     colours = []
     for number in range(count):
@@ -71,13 +74,14 @@ def png_url(pixels: Array) -> str:
 
 
 def drawable(sample: Array) -> Array:
-    """Real values, without axes of length one."""
+    """A sample without its axes of length 1. Complex numbers are replaced by their magnitudes."""
     if sample.dtype.kind == "c":
         sample = np.abs(sample)
     return np.atleast_1d(sample.squeeze())
 
 
 def draw_image(sample: Array) -> Picture:
+    """Draw a matrix with a colour scale, three or four channels in colour, and a volume by its middle slice."""
     if sample.ndim == 3 and sample.shape[0] in _COLOUR_CHANNELS and sample.shape[2] not in _COLOUR_CHANNELS:
         sample = np.moveaxis(sample, 0, 2)
     in_colour = sample.ndim == 3 and sample.shape[2] in _COLOUR_CHANNELS
@@ -102,13 +106,13 @@ def draw_image(sample: Array) -> Picture:
 
 
 def draw_photo(pixels: Array) -> Picture:
-    """In its own colours."""
+    """Draw an 8-bit picture in its own colours."""
     step = math.ceil(max(pixels.shape[:2]) / _MOST_PIXELS)
     return Picture(_range_words(pixels), image=png_url(np.ascontiguousarray(pixels[::step, ::step])))
 
 
 def draw_lines(sample: Array) -> Picture:
-    """One line for each of a few channels, along the longer axis."""
+    """Draw a line for each of a few channels, along the longer axis."""
     if sample.ndim == 2 and sample.shape[0] <= sample.shape[1]:
         sample = sample.T
     points = sample.reshape(len(sample), -1)
@@ -118,6 +122,7 @@ def draw_lines(sample: Array) -> Picture:
 
 
 def draw_spikes(sample: Array) -> Picture:
+    """Draw a sparse vector as vertical lines. Each shows the largest magnitude among some neighbouring features."""
     heights = np.nan_to_num(np.abs(sample.astype(np.float64)), posinf=0)
     peaks = np.zeros(_WIDTH)
     np.maximum.at(peaks, np.arange(len(heights)) * _WIDTH // len(heights), heights)
@@ -136,7 +141,7 @@ def _middle_slice(volume: Array) -> Array:
 
 
 def _range_words(values: Array, not_finite: str = "") -> str:
-    """``not_finite`` says how the picture shows such values, and is added if there are any."""
+    """A sentence on the range of the values. If any is NaN or infinite, the sentence ``not_finite`` is added."""
     finite = values[np.isfinite(values)]
     if not finite.size:
         return "Every value is NaN or infinite."
@@ -147,7 +152,7 @@ def _range_words(values: Array, not_finite: str = "") -> str:
 
 
 def _scaled(values: Array) -> Array:
-    """Values between 0 and 1, with NaN where they are not finite."""
+    """Scale values to the range from 0 to 1. Values that are not finite become NaN."""
     values = values.astype(np.float64)
     finite = np.isfinite(values)
     low = high = 0.0
@@ -160,7 +165,7 @@ def _scaled(values: Array) -> Array:
 
 
 def _line(levels: Array) -> str:
-    """A path that is broken at each NaN."""
+    """The SVG path through some scaled values, with a break at each NaN."""
     steps = []
     command = "M"
     for x, level in zip(np.linspace(0, _WIDTH, len(levels)), levels):

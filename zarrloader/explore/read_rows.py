@@ -1,4 +1,4 @@
-"""Any rows of a store, as users name them and as users read them."""
+"""Reads any rows of a store as ordinary arrays, for ``repo.read`` and ``repo[rows]``."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from zarrloader.text import listing
 def read_rows(store: Store, rows: int | slice | Iterable[int], names: str | Iterable[str] | None) -> dict[str, Array]:
     numbers = _row_numbers(rows, store.rows)
     if len(store.erased) and len(erased := numbers[np.isin(numbers, store.erased)]):
-        # Not a RowError, which a loop would take for the end. And leaving them out would shift the other rows.
+        # Leaving these rows out would shift the others. A RowError would silently end a loop over the repository.
         raise UsageError(
             f"Rows that have been erased cannot be read: {listing(erased[:1000], 5)}. repo.erased lists them all, "
             'and repo.manifest().rows("all") the rows that are in use.'
@@ -26,6 +26,7 @@ def read_rows(store: Store, rows: int | slice | Iterable[int], names: str | Iter
 
 
 def index_rows(store: Store, rows: Any) -> dict[str, Any]:
+    """Do what ``repo[rows]`` does. A single number gives one row's values, without a first axis."""
     if isinstance(rows, str | tuple | bool):
         raise UsageError(
             f"A repository is indexed by rows, not by {rows!r}. For some fields, use repo.read(rows, fields)."
@@ -36,6 +37,7 @@ def index_rows(store: Store, rows: Any) -> dict[str, Any]:
 
 
 def _row_numbers(rows: Any, total: int) -> Array:
+    """Turn a slice, a mask, or numbers that may count from the end, into row numbers."""
     if isinstance(rows, slice):
         return np.arange(*rows.indices(total))
     numbers = np.atleast_1d(np.asarray(list(rows) if isinstance(rows, Iterator | set) else rows))

@@ -1,4 +1,8 @@
-"""Statistics of fields in one streaming pass."""
+"""Computes the mean, spread and extremes of fields in one pass over a split, for ``repo.stats`` and the report.
+
+The rows are read in slabs of a few MB, whose ``Moments`` are then merged. An axis of a sample is either kept, so that
+each index has its own statistics, or pooled together with the rows.
+"""
 
 from __future__ import annotations
 
@@ -33,9 +37,9 @@ from zarrloader.text import listing, suggest
 
 _SLAB_BYTES = 4 << 20
 _MOST_THREADS = 8
-#: What the threads hold together, unless a single slab needs more.
+#: The memory that all threads may hold together, unless a single slab needs more.
 _MOST_BYTES = 256 << 20
-#: While a slab's moments are taken and merged.
+#: The memory that one feature takes while a slab's moments are computed and merged.
 _FEATURE_BYTES = 160
 
 
@@ -55,7 +59,7 @@ class Stats(dict[str, Any]):
         return self[name]
 
     def __missing__(self, name: str) -> Stats:
-        """Code that is written for several fields works for one."""
+        """Let ``stats["x"]`` return these statistics of x, so that code written for several fields works for one."""
         if name != self.standardise.scalings[0].name:
             raise KeyError(name)
         return self
@@ -80,8 +84,10 @@ class StatsByField(dict[str, Stats]):
 
 
 class _PartialStats(NamedTuple):
+    """The moments of some of the rows."""
+
     rows: int
-    #: None if the rows have no values.
+    #: This is None if the rows have no values.
     moments: Moments | None
 
     def merged(self, other: _PartialStats) -> _PartialStats:
@@ -94,19 +100,22 @@ _NO_ROWS = _PartialStats(0, None)
 
 @dataclass(frozen=True)
 class _Pooling:
-    """How one field's rows become its statistics."""
+    """Computes one field's statistics, for a choice of features and of kept axes."""
 
     selection: FeatureSelection
-    #: The numbers of the stored axes that are not pooled, in ascending order.
+    #: The numbers of the stored axes that are kept, in ascending order.
     kept: tuple[int, ...]
+    #: The names of all the store's fields.
     stored_names: frozenset[str]
     is_static: bool = False
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
+        """The shape of each statistic, which has only the kept axes."""
         return tuple(self.selection.axes[number].size or 0 for number in self.kept)
 
     def part_of(self, stored: Rows) -> _PartialStats:
+        """The moments of rows that are in memory."""
         field, given = self.selection.field, self.selection.given
         kept = tuple(place for place, axis in enumerate(given) if axis.number in self.kept)
         rows = self.selection.of(stored)
@@ -119,7 +128,11 @@ class _Pooling:
             return _PartialStats(0 if self.is_static else len(rows), moments(rows, kept) if len(rows) else None)
 
     def part_in_store(self, store: Store, rows: Array) -> _PartialStats:
-        """A large row is read in boxes, each of which has all of the axes that are kept or chosen along."""
+        """Read some rows, and return their moments.
+
+        A very large row is read in boxes. Each box spans the whole of every axis that is kept, or along which features
+        are chosen.
+        """
         field = store.field(self.selection.field.name)
         if len(groups := large_rows_apart(store, [field], rows)) > 1:
             return reduce(_PartialStats.merged, (self.part_in_store(store, group) for group in groups))
@@ -132,7 +145,7 @@ class _Pooling:
         return reduce(_PartialStats.merged, (self.part_of(Dense(values[None])) for _, values in boxes))._replace(rows=1)
 
     def _entries(self, rows: Ragged, kept: tuple[int, ...]) -> Iterator[Array]:
-        """The values of rows of different sizes, with one axis that pools and then the kept ones."""
+        """Yield the values of ragged rows, in arrays that have one pooled axis and then the kept axes."""
         field, last = self.selection.field, range(-len(kept), 0)
         if is_encoded(field):  # a sample at a time, since they grow when decoded
             samples = (as_values(rows[row : row + 1], content_of(field))[0] for row in range(len(rows)))
@@ -145,6 +158,7 @@ class _Pooling:
             yield np.concatenate([np.moveaxis(each, kept, last).reshape(-1, *self.shape) for each in rows.samples()])
 
     def stats(self, part: _PartialStats) -> Stats:
+        """Turn the moments of all the rows into the result."""
         dtype = self.selection.field.dtype
         is_time = dtype.kind in "mM"
         with np.errstate(all="ignore"):
@@ -175,19 +189,20 @@ def has_stats(field: Field) -> bool:
 
 
 def feature_shape(field: Field) -> tuple[int, ...]:
-    """The axes after the last that varies. Without ``keep``, statistics are taken over all others."""
+    """The axes that are kept by default: those after the last axis whose length varies."""
     shape = field.shape
     return shape[len(shape) - shape[::-1].index(None) :] if None in shape else shape
 
 
 def accumulate(store: Store, field: Field, slabs: Iterable[Array]) -> Stats:
-    """The statistics of each feature in the rows of some slabs, or of all together if the features are too many."""
+    """Compute a field's statistics over some slabs of row numbers, for the report. Very many features are pooled."""
     are_many = is_large(sample_bytes(feature_shape(field), field.dtype))
     pooling = _pooling(store, select_all(store, field), () if are_many else None)
     return pooling.stats(reduce(_PartialStats.merged, (pooling.part_in_store(store, rows) for rows in slabs), _NO_ROWS))
 
 
 def split_stats(split: SplitView, fields: Any, keep: Any, features: Any) -> Stats | StatsByField:
+    """Do the work of ``repo.stats``, whose docstring describes the arguments."""
     store, names = split.store, _names(fields)
     wanted = _features_by_field(store, names, features)
     selections = [_selection(store, name, wanted) for name in names]
@@ -198,6 +213,7 @@ def split_stats(split: SplitView, fields: Any, keep: Any, features: Any) -> Stat
 
 
 def _read(split: SplitView, pooling: _Pooling) -> _PartialStats:
+    """Read a split's rows on several threads, and merge their moments."""
     store, members, name = split.store, split.members, pooling.selection.field.name
     if pooling.is_static:
         return pooling.part_of(Dense(store.static(name)[None]))
@@ -232,7 +248,10 @@ def _names(fields: Any) -> list[str]:
 
 
 def _features_by_field(store: Store, names: Sequence[str], features: Any) -> Mapping[str, Any]:
-    """A loader's ``features`` serves as it is, even if it names further fields."""
+    """Turn the argument ``features`` into a dict by field.
+
+    A loader's dict is accepted even if it has further fields.
+    """
     if features is None:
         return {}
     variables = {*names, *store.fields, *(name for name, own in store.statics.items() if not own.is_coordinate)}
@@ -255,6 +274,7 @@ def _field(store: Store, name: str) -> Field:
 
 
 def _selection(store: Store, name: str, features: Mapping[str, Any]) -> FeatureSelection:
+    """The chosen features of a field. An image or a sound gets the axes that it has once it is decoded."""
     field = _field(store, name)
     if not (has_stats(field) or is_encoded(field) or field.kind == "time"):
         raise UsageError(f"The field {name!r} holds {field_type(field)} values. Statistics need real numbers or times.")

@@ -1,4 +1,4 @@
-"""Selecting rows by their times, which may repeat, lie in any order, or be missing."""
+"""An xarray index for selecting rows by their times, which may repeat, lie in any order, or be missing."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from zarrloader.arrays import expand_ranges
 
 
 class TimeIndex(PandasIndex):
-    """Chooses among the distinct times in ascending order, and gives all the rows that have the chosen ones.
+    """Selects among the distinct times in ascending order, and gives all the rows that have the selected times.
 
-    ``swap_dims`` makes the times a dimension without telling their index. xarray's own index then brings the old
-    dimension back, and selects nothing. This one follows wherever it is shown the new dimension.
+    ``swap_dims`` makes the times a dimension without telling their index. xarray's own index would then bring the old
+    dimension back, and select nothing. So this index switches to the new dimension as soon as a call mentions it.
     """
 
     def isel(self, indexers: Mapping[Any, Any]) -> PandasIndex | None:

@@ -1,4 +1,8 @@
-"""Images and sounds, which are stored as the bytes of their files and decoded when they are read."""
+"""Images and sounds, which a store keeps as the bytes of their files, and decodes each time that they are read.
+
+Ingest calls this module to choose how a field is decoded, and to check each file once. The loader calls it to decode
+rows. ``images`` and ``sounds`` do the work, with a module for each library or format.
+"""
 
 from __future__ import annotations
 
@@ -16,26 +20,30 @@ from zarrloader.media import images, sounds
 from zarrloader.media.errors import NotRead, UndecodableRow
 from zarrloader.rows import Encoded, Ragged
 
-#: What the rows of a ragged field of bytes stand for.
+#: What the bytes in the rows of a ragged field stand for, and so how they are decoded. "bytes" are not decoded. "rgb"
+#: and "grey" give 8 bits as a viewer shows them, and "unturned" is "rgb" without the turn that EXIF data asks for.
+#: "pixels" gives the numbers that the file stores, and "hyperstack" is the same with up to eight axes. "pillow" is what
+#: "pixels" meant in stores of formats 1 and 2: the values as Pillow holds them.
 Content = Literal["bytes", "rgb", "grey", "unturned", "pixels", "hyperstack", "pillow", "audio"]
-#: Those that can be asked for. "pillow" is what "pixels" means in formats 1 and 2: the values as Pillow holds them.
+#: The contents that ``--dtype`` can ask for.
 CONTENTS: tuple[Content, ...] = ("bytes", "rgb", "grey", "unturned", "pixels", "hyperstack", "audio")
 _VARIANTS: dict[Content, Content] = {"unturned": "rgb", "hyperstack": "pixels", "pillow": "pixels"}
-#: How many axes a decoded sample may have. An image's are pages, height, width and channels, unless it says otherwise.
+#: The most axes that a decoded sample may have. An image usually has at most pages, height, width and channels.
 _IMAGE_AXES = 4
 _MOST_AXES = {"audio": 2, "hyperstack": 8}
+#: The content of a column of bytes is told from this many of its first values.
 SNIFFED_VALUES = 8
 _CONTENT_NAMES = {None: "numbers", "bytes": "bytes", "audio": "a sound"}
 _NAME_OF_MASKS = re.compile(
     r"(?<![a-z])(y|gt|groundtruth|truth|(mask|label|lbl|target|seg|segmentation|annotation|trimap|depth)s?)(?![a-z])",
     re.IGNORECASE,
 )
-#: In these, such a word does not make a mask of the picture.
+#: Names such as target_image and with_mask have one of those words, but are pictures and not masks.
 _NAME_OF_PICTURES = re.compile(r"target[^a-z]*(image|img|photo)s?|(?<![a-z])with[^a-z].*", re.IGNORECASE)
 
 
 def base_decoding(content: Content) -> Content:
-    """The decoding that this one is a variant of, or else itself."""
+    """The decoding that this one is a variant of, such as "rgb" for "unturned". Any other stays as it is."""
     return _VARIANTS.get(content, content)
 
 
@@ -46,11 +54,11 @@ def most_axes(content: Content) -> int:
 def decoded_rows(
     rows: Ragged, content: Content, image_size: tuple[int, int] | None = None, most: int | None = None
 ) -> list[Array | None]:
-    """Each image or sound, up to ``most`` along its first axis. A missing one is None."""
+    """Decode each image or sound, and cut it to ``most`` along its first axis. A missing one becomes None."""
 
     def decode(data: bytes, length: int) -> Array:
         if content == "audio":
-            # By the stored length, so that a sound of which formats 1 and 2 took only a part stays as it was.
+            # Stores of formats 1 and 2 took only a part of some sounds. Going by the stored length keeps them so.
             return sounds.decode(data, length if most is None else min(length, most))
         return images.decode(data, content, image_size)[:most]
 
@@ -59,7 +67,7 @@ def decoded_rows(
 
 
 def as_values(rows: Ragged, content: Content | None) -> Array:
-    """An object for each row, as users read it. A missing image or sound is None."""
+    """Make an array with one object for each row, as ``repo.read`` returns it. A missing image or sound is None."""
     if content is None:
         return rows.native()
     return object_array(
@@ -68,9 +76,10 @@ def as_values(rows: Ragged, content: Content | None) -> Array:
 
 
 def with_decoded_shapes(rows: Ragged, content: Content | None, is_asked: bool) -> Ragged:
-    """Rows of bytes as they are stored. Each image or sound is decoded once, which gives its shape or finds damage.
+    """Decode each image or sound once, to find damage, and return the same bytes with each one's decoded shape.
 
-    An image is cut to 8 bits of its first page only if that decoding ``is_asked`` for.
+    ``is_asked`` says that the user chose the decoding. Without that, an image that "rgb" would reduce to 8 bits of its
+    first page is refused.
     """
     if content is None or content == "bytes" or isinstance(rows, Encoded):
         return rows
@@ -88,7 +97,7 @@ def with_decoded_shapes(rows: Ragged, content: Content | None, is_asked: bool) -
 def _checked_shape(data: bytes, content: Content, is_asked: bool) -> tuple[int, ...]:
     if content == "audio":
         return sounds.check(data)
-    # Ingest asks for "unturned" itself, for the sake of masks.
+    # Ingest chooses "unturned" itself when masks need it, so that never counts as the user's choice.
     must_be_picture = content == "unturned" or (content == "rgb" and not is_asked)
     if must_be_picture and not data.startswith(images.JPEG_START) and not images.is_picture(data):
         raise NotRead(
@@ -105,7 +114,7 @@ def _checked_shape(data: bytes, content: Content, is_asked: bool) -> tuple[int, 
 
 
 def content_of_image(data: bytes) -> Content:
-    """How it is decoded unasked. Raises ``ValueError`` if it is damaged, or is no image."""
+    """The default decoding of an image. Raises ``ValueError`` if the data is damaged, or is not an image."""
     try:
         if images.is_picture(data):
             return "rgb"
@@ -117,11 +126,12 @@ def content_of_image(data: bytes) -> Content:
 
 
 def content_of_stack(axes: int) -> Content:
+    """The decoding that gives the stored values of an image with so many axes."""
     return "hyperstack" if axes > _IMAGE_AXES else "pixels"
 
 
 def _content_of_bytes(data: bytes) -> Content:
-    """What a file's bytes are by their own header, and how they would be decoded unasked."""
+    """The default decoding of any file's bytes, going by their own header."""
     if sounds.is_sound(data) or sounds.begins_like_mp3(data):
         return "audio"
     try:
@@ -131,7 +141,7 @@ def _content_of_bytes(data: bytes) -> Content:
 
 
 def content_of_column(blobs: Iterable[bytes]) -> Content:
-    """What most of its first values are. A damaged one among them is then found, and not taken for plain bytes."""
+    """The commonest content among a column's first values. A damaged image then does not make the column "bytes"."""
     counts = Counter(map(_content_of_bytes, islice(filter(None, blobs), SNIFFED_VALUES)))
     return max(reversed(CONTENTS), key=counts.__getitem__) if counts else "bytes"
 
@@ -141,12 +151,15 @@ def is_named_like_masks(name: str) -> bool:
 
 
 def content_for_field(name: str, content: Content) -> Content:
-    """The values of a mask are classes, which converting its palette or its greys to colours would hide."""
+    """Choose "pixels" for a field that is named like masks. Their values are classes, which colours would hide."""
     return "pixels" if content == "rgb" and is_named_like_masks(name) else content
 
 
 def common_content(name: str, examples: Mapping[Content | None, str], is_asked: bool) -> Content | None:
-    """For a field whose files have these contents. ``examples`` names a file of each."""
+    """Choose one content for a field from the contents of its files, or stop if they do not go together.
+
+    ``examples`` has the name of one file for each content. The content None stands for an array of numbers.
+    """
     if examples.keys() <= {"rgb", "pixels", "hyperstack"}:
         widest: Content = "hyperstack" if "hyperstack" in examples else "pixels" if "pixels" in examples else "rgb"
         if "rgb" in examples and widest != "rgb" and not is_asked and not is_named_like_masks(name):
@@ -166,7 +179,7 @@ def common_content(name: str, examples: Mapping[Content | None, str], is_asked: 
 
 
 def can_join(given: Content | None, stored: Content | None) -> bool:
-    """Whether rows lose nothing in a field that is decoded as ``stored``. Each is still examined."""
+    """Whether rows of the ``given`` content may be appended to a field that is decoded as ``stored``."""
     if given is None or stored is None:
         return given == stored
     is_variant = given == "pixels" == base_decoding(stored)

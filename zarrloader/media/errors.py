@@ -1,14 +1,14 @@
-"""Why an image or a sound gives no values. Any other ``ValueError`` of this package means damage."""
+"""The errors for an image or a sound that gives no values. Any other ``ValueError`` from ``media`` means damage."""
 
 from __future__ import annotations
 
 
 class NotRead(ValueError):
-    """The file may well be healthy. The message says what it is, and names a way in."""
+    """The file may be healthy, but we do not read it. The message says what it is, and what the user can do."""
 
 
 class UndecodableRow(ValueError):
-    """One of several rows cannot be decoded. ``cause`` has FIELD in place of the field's name."""
+    """One of several rows cannot be decoded. The caller replaces FIELD in ``cause`` by the field's name."""
 
     def __init__(self, row: int, cause: str, is_healthy: bool) -> None:
         super().__init__(row, cause, is_healthy)

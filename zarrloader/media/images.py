@@ -1,6 +1,7 @@
-"""Images of every format, as pictures or as the values that their files store.
+"""Decodes an image of any format, either as a picture or as the values that its file stores.
 
-Pillow decodes for display, so stored values come from other readers wherever Pillow would change them.
+A picture is 8 bits of colour or grey, as a viewer shows it, and comes from Pillow. Pillow changes some stored values
+for display, so those come from other libraries wherever it would.
 """
 
 from __future__ import annotations
@@ -21,17 +22,17 @@ ENDINGS = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
 )
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG"
-#: The decodings that give 8 bits of colour or of grey.
+#: The decodings that give a picture.
 PICTURES = ("rgb", "grey", "unturned")
 _SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a|RIFF....WEBP|II[*+]\0|MM\0[*+]", re.DOTALL)
 _JP2_STARTS = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
-#: Where a PNG has its bits in a channel and its type of colour, and where a JPEG 2000 codestream has the former.
+#: The offsets of the bit depth and the colour type in a PNG, and of the bit depth in a JPEG 2000 codestream.
 _PNG_BITS, _PNG_COLOUR, _JP2_BITS = 24, 25, 42
 _PNG_GREY = 0
 
 
 class Orientation(NamedTuple):
-    """An image's height and width as it is stored, and the value of the EXIF tag by which viewers turn it."""
+    """An image's stored height and width, and the value of the EXIF tag by which viewers turn it."""
 
     size: tuple[int, int]
     tag: int
@@ -46,7 +47,7 @@ def is_tiff(data: bytes) -> bool:
 
 
 def is_picture(data: bytes) -> bool:
-    """Whether 8 bits of red, green and blue hold all that it shows. Only the header is decoded."""
+    """Whether 8 bits of red, green and blue hold all that the image shows. Only the header is decoded."""
     if is_tiff(data):
         return tiff.read_header(data).is_picture and pillow.can_open(data)
     header = netpbm.read_header(data)
@@ -55,7 +56,7 @@ def is_picture(data: bytes) -> bool:
 
 
 def _bits(data: bytes) -> int:
-    """The bits in a channel of a PNG or a JPEG 2000, or else 0. JPEG 2000 adds 128 for signed values."""
+    """The bit depth of a PNG or a JPEG 2000, or 0 for another format. JPEG 2000 adds 128 for signed values."""
     if data.startswith(PNG_START):
         return int.from_bytes(data[_PNG_BITS:_PNG_COLOUR])
     if data.startswith(_JP2_STARTS) and (start := data.find(_JP2_STARTS[1])) >= 0:
@@ -64,38 +65,38 @@ def _bits(data: bytes) -> int:
 
 
 def check(data: bytes, decoding: str) -> tuple[int, ...]:
-    """The shape that ``decode`` gives. All of the image is read, so that damage shows."""
+    """Read all of an image, so that any damage shows, and return the shape that ``decode`` gives."""
     if decoding in PICTURES and is_tiff(data) and not pillow.can_open(data):
-        tiff.read_header(data)  # which names any damage
+        tiff.read_header(data)  # raises an error if the file is damaged
         raise NotRead(f"this kind of TIFF is no picture, so it has no {decoding}. Use --dtype FIELD=pixels")
     return pillow.check_picture(data, decoding) if decoding in PICTURES else decode(data, decoding).shape
 
 
 def decode(data: bytes, decoding: str, size: tuple[int, int] | None = None) -> Array:
-    """``size`` is a height and a width to stretch it to."""
+    """Decode an image. With ``size``, stretch it to that height and width."""
     if decoding in PICTURES:
         return pillow.picture(data, decoding, size)
     pixels = pillow.pixels(data) if decoding == "pillow" else _as_stored(data)
     for axis, new in zip(plane_axes(data, decoding), size) if size else ():
-        # The nearest pixel, because these values may be classes.
+        # Take the nearest pixel and do not interpolate, because the values may be classes.
         pixels = pixels.take((2 * np.arange(new) + 1) * pixels.shape[axis] // (2 * new), axis)
     return pixels
 
 
 def axes(data: bytes) -> int:
-    """Of a TIFF's stored values. No other format has more than pages, height, width and channels."""
+    """The number of axes of a TIFF's stored values. Any other format has at most four."""
     return len(tiff.read_header(data).shape) if is_tiff(data) else 4
 
 
 def is_garbled_by_pillow(data: bytes) -> bool:
-    """Pillow swaps the bytes of some TIFFs twice, and finds only the first plane of others."""
+    """Whether Pillow misreads a TIFF. It swaps the bytes of some twice, and finds only the first plane of others."""
     if not is_tiff(data):
         return False
     try:
         stored, given = _tiff(data), pillow.pixels(data)
     except (NotRead, tiff.LacksCodec):
         return False
-    # Sorted, because Pillow turns an image by its tags.
+    # The values are compared in sorted order, because Pillow may have turned the image.
     stored, given = np.sort(stored, axis=None), np.sort(given, axis=None)
     return stored.size > given.size or (stored.itemsize > 1 and not np.array_equal(stored, given, equal_nan=True))
 
@@ -117,7 +118,7 @@ def orientation_of(data: bytes) -> Orientation:
 def _as_stored(data: bytes) -> Array:
     if is_tiff(data):
         return _tiff(data)
-    channels, bits = pillow.channels(data), _bits(data)  # which also applies the limit on pixels
+    channels, bits = pillow.channels(data), _bits(data)  # opening the image also checks the limit on pixels
     if header := netpbm.read_header(data):
         return netpbm.decode(data, header)
     is_png = data.startswith(PNG_START)
@@ -132,7 +133,7 @@ def _tiff(data: bytes) -> Array:
     try:
         return tiff.decode(data)
     except tiff.LacksCodec as lacking:
-        # LZW is too common to need an extra.
+        # LZW is so common that it should work without the extra, and Pillow can decode it.
         if lacking.pillow_agrees:
             with suppress(ValueError):
                 return pillow.pixels(data).reshape(tiff.read_header(data).shape)
@@ -140,7 +141,7 @@ def _tiff(data: bytes) -> Array:
 
 
 def _through_imagecodecs(data: bytes, is_png: bool) -> Array:
-    """Pillow keeps 8 bits of each of several channels, and shifts the values of a JPEG 2000 to fill their type."""
+    """Decode what Pillow would change: it keeps only 8 bits of colour channels, and rescales a JPEG 2000's values."""
     with needs_extra("tiff"):
         import imagecodecs
     try:

@@ -1,4 +1,4 @@
-"""Whether masks lie on pictures that EXIF data turns.
+"""Checks that masks line up with their pictures when EXIF data turns the pictures. Ingest calls this for every row.
 
 A mask is never turned. It was drawn either on the picture as viewers show it, or on the pixels as the file stores them.
 In the second case the picture must not be turned either, which is the decoding "unturned".
@@ -29,7 +29,7 @@ class _FieldWithContent(Protocol):
 
 
 def masks_by_picture(fields: Sequence[_FieldWithContent]) -> dict[str, tuple[str, ...]]:
-    """For each field of pictures, the fields that are never turned and so may not lie on them."""
+    """For each field of pictures, the names of the fields that may be its masks."""
     arrays = (
         each for each in fields if each.content is None and len(each.shape) > 1 and is_named_like_masks(each.name)
     )
@@ -40,9 +40,10 @@ def masks_by_picture(fields: Sequence[_FieldWithContent]) -> dict[str, tuple[str
 def require_aligned(
     name: str, decoding: str | None, is_asked: bool, pictures: Rows, masks: Mapping[str, Rows], place: str
 ) -> None:
-    """Raises ``ReadAgain`` if the pictures must be unturned, and ``SourceError`` if the files do not tell.
+    """Check the pictures of the field ``name`` against their masks. ``place`` says where the rows are from.
 
-    Where the files do not tell, a decoding that ``is_asked`` for does. ``place`` says where the rows are from.
+    Raises ``ReadAgain`` if the pictures must be decoded as "unturned". Raises ``SourceError`` if the files do not show
+    which way is right, unless the user has chosen the decoding, which ``is_asked`` says.
     """
     shown = _of_files(pictures)
     for mask_name, rows in masks.items():
@@ -53,7 +54,7 @@ def require_aligned(
 
 
 def _of_files(rows: Rows) -> list[Orientation | None]:
-    """None for a row that is missing or damaged. Damage is named when the row is examined."""
+    """The orientation of each image file. It is None for a missing or damaged one, whose error is raised elsewhere."""
 
     def orientation(data: bytes) -> Orientation | None:
         try:
@@ -65,7 +66,10 @@ def _of_files(rows: Rows) -> list[Orientation | None]:
 
 
 def _of_arrays(rows: Rows, pictures: list[Orientation | None]) -> Iterator[Orientation | None]:
-    """None for an array that has not the size of its picture, either way round. Its classes may come first or last."""
+    """The orientation of each mask that is an array, whose classes may be its first or its last axis.
+
+    It is None for an array that does not have its picture's size, either way round.
+    """
     shapes = rows.shapes.tolist() if isinstance(rows, Ragged) else [rows.sample_shape] * len(rows)
     for shape, picture in zip(shapes, pictures):
         planes = [plane for plane in (shape[:2], shape[-2:]) if picture and sorted(plane) == sorted(picture.size)]
@@ -75,6 +79,7 @@ def _of_arrays(rows: Rows, pictures: list[Orientation | None]) -> Iterator[Orien
 def _check(
     name: str, is_unturned: bool, is_asked: bool, picture: Orientation, mask_name: str, mask: Orientation, place: str
 ) -> None:
+    """Check one picture against one mask, of which at least one has an EXIF orientation."""
     is_transposed = mask.size == picture.size[::-1] != picture.size
     has_same_size = mask.size == picture.size
     turns_shape = (picture.tag in QUARTER_TURNS) != (mask.tag in QUARTER_TURNS) and picture.size != picture.size[::-1]

@@ -1,4 +1,4 @@
-"""The numbers of PBM, PGM and PPM files. Pillow scales them by their maximum, and inverts those of a PBM."""
+"""Reads the stored numbers of PBM, PGM and PPM files. Pillow would scale them by their maximum, and invert a PBM's."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ _COMMENT = re.compile(rb"#[^\r\n]*")
 
 class NetpbmHeader(NamedTuple):
     shape: tuple[int, ...]
-    #: None for a PBM, which has one bit in each pixel.
+    #: The largest possible value. It is None for a PBM, which has one bit in each pixel.
     maximum: int | None
     is_text: bool
+    #: The offset at which the values begin.
     start: int
 
 
 def read_header(data: bytes) -> NetpbmHeader | None:
-    """None if it is no such file."""
+    """Parse the header, or return None if the data is not such a file."""
     if not (size := _SIZE.match(data)):
         return None
     kind, width, height = map(int, size.groups())

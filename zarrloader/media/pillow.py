@@ -1,4 +1,4 @@
-"""Images through Pillow. Whatever is wrong with one is a ``ValueError`` that says what."""
+"""Decodes images through Pillow. Any fault of an image is raised as a ``ValueError`` that says what is wrong."""
 
 from __future__ import annotations
 
@@ -14,21 +14,22 @@ from zarrloader import kernel
 from zarrloader.arrays import Array
 from zarrloader.media.errors import NotRead
 
-#: Over all pages. Pillow takes more for a decompression bomb.
+#: The limit over all of an image's pages. Pillow takes a larger image for a decompression bomb.
 MOST_PIXELS = 89_000_000
-#: Pillow opens others too, some by running another program.
+#: Only these formats are opened. Pillow has others, and opens some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
 _JPEGS = ("JPEG", "MPO")
-#: From Python 3.14 on it is an extra. Without it Pillow gives the same pixels, more slowly.
+#: From Python 3.14 on, simplejpeg is an extra. Without it, Pillow gives the same pixels more slowly.
 _HAS_SIMPLEJPEG = find_spec("simplejpeg") is not None
 _MODES = {"rgb": "RGB", "unturned": "RGB", "grey": "L"}
 #: Tags of EXIF and TIFF.
 _ORIENTATION, _BITS, _SAMPLES, _SAMPLE_FORMAT = 274, 258, 277, 339
+#: The EXIF orientations that swap an image's height and width.
 QUARTER_TURNS = (5, 6, 7, 8)
-#: Every other turn undoes itself.
+#: The orientation that undoes another. Each one that is not listed undoes itself.
 _UNDOING = {6: 8, 8: 6}
 _TIFF_KINDS = {1: "u", 2: "i", 3: "f"}
-#: A JPEG can be decoded at a fraction of its size. This much more than is wanted keeps the result sharp.
+#: A JPEG can be decoded at a fraction of its size. Decoding this many times the wanted size keeps the result sharp.
 _DRAFT_MARGIN = 2
 
 
@@ -70,8 +71,8 @@ def channels(data: bytes) -> int:
 
 
 def size_and_orientation(data: bytes) -> tuple[tuple[int, int], int]:
-    """Not for a TIFF, whose size Pillow gives turned."""
-    # Pillow decodes all of a PNG to look for EXIF data after its pixels.
+    """The stored height and width, and the EXIF orientation. Do not use this for a TIFF, whose size Pillow turns."""
+    # Pillow would decode all of a PNG to look for EXIF data after its pixels, so search the bytes for a sign first.
     with _opened(data) as image:
         may_be_turned = image.format != "PNG" or any(mark in data for mark in (b"eXIf", b"type exif", b"adobe.xmp"))
         return (image.height, image.width), _orientation(image) if may_be_turned else 1
@@ -87,7 +88,7 @@ def _is_deep(image: Any) -> bool:
 
 
 def _loses_values(image: Any) -> bool:
-    """Pillow keeps 8 bits of each of several channels, and drops channels that it has no name for."""
+    """Whether Pillow would drop values. It keeps 8 bits of colour channels, and only the channels that it can name."""
     channels = len(image.getbands())
     if image.format == "TIFF":
         is_deep = max(image.tag_v2.get(_BITS, (1,))) > 8
@@ -96,13 +97,13 @@ def _loses_values(image: Any) -> bool:
 
 
 def is_picture(data: bytes) -> bool:
-    """Whether it has one page, and a mode of 8 bits. Only the header is decoded."""
+    """Whether the image has one page, and 8 bits in each channel. Only the header is decoded."""
     with _opened(data) as image:
         return _pages(image) == 1 and not _is_deep(image)
 
 
 def check_picture(data: bytes, decoding: str) -> tuple[int, ...]:
-    """The shape that ``picture`` gives. All of the image is read, so that damage shows."""
+    """Read all of an image, so that any damage shows, and return the shape that ``picture`` gives."""
     with _opened(data) as image:
         if image.format not in _JPEGS:
             return np.asarray(_as_seen(image, decoding)).shape
@@ -113,7 +114,7 @@ def check_picture(data: bytes, decoding: str) -> tuple[int, ...]:
 
 
 def picture(data: bytes, decoding: str, size: tuple[int, int] | None) -> Array:
-    """``size`` is a height and a width to stretch it to."""
+    """Decode an image to 8 bits of colour or grey. With ``size``, stretch it to that height and width."""
     with _opened(data) as image:
         stored_size = image.size
         if size:
@@ -125,7 +126,7 @@ def picture(data: bytes, decoding: str, size: tuple[int, int] | None) -> Array:
 
 
 def _plain_jpeg(data: bytes, image: Any, decoding: str, is_reduced: bool) -> Array | None:
-    """What ``_as_seen`` gives, decoded straight into an array without the GIL. None if the image needs more."""
+    """Decode a JPEG with simplejpeg, which frees the GIL and saves a copy. Return None if it needs ``_as_seen``."""
     if image.format not in _JPEGS or image.mode not in ("L", _MODES[decoding]):
         return None
     if decoding != "unturned" and _orientation(image) != 1:
@@ -139,7 +140,7 @@ def _plain_jpeg(data: bytes, image: Any, decoding: str, is_reduced: bool) -> Arr
         pixels = simplejpeg.decode_jpeg(
             data, "GRAY" if decoding == "grey" else "RGB", min_height=height, min_width=width
         )
-    except ValueError:  # Pillow forgives more, and names what it does not
+    except ValueError:  # Pillow accepts more files, and has better errors for the rest
         return None
     return pixels[..., 0] if decoding == "grey" else pixels
 
@@ -153,11 +154,11 @@ def _orientation(image: Any) -> int:
 
 
 def _as_seen(image: Any, decoding: str) -> Any:
-    """The first page, with 8 bits in each channel. It is the right way up unless ``decoding`` is unturned."""
+    """The first page, with 8 bits in each channel. It is turned upright, unless ``decoding`` is "unturned"."""
     from PIL import Image
 
     of_tiff = _orientation(image) if image.format == "TIFF" else 1
-    image.load()  # which turns a TIFF already
+    image.load()  # loading already turns a TIFF
     turn = _turn_for(_UNDOING.get(of_tiff, of_tiff) if decoding == "unturned" else _orientation(image))
     if _is_deep(image):
         if not image.mode.startswith("I;16"):
@@ -185,7 +186,7 @@ def _turn_for(orientation: Any) -> Any:
 
 
 def pixels(data: bytes) -> Array:
-    """The values that Pillow holds, without converting them to colours. Several pages make a first axis."""
+    """The values that Pillow holds, without converting them to colours. Several pages become a first axis."""
     with _opened(data) as image:
         return _page(image) if _pages(image) == 1 else _stacked(image)
 
@@ -215,7 +216,7 @@ def _page(image: Any) -> Array:
 
 
 def _stored_dtype(image: Any) -> str | None:
-    """Pillow holds a TIFF's integers in the nearest type that it has, with or without their sign."""
+    """The type that a TIFF declares for its one channel. Pillow holds the values in the nearest type that it has."""
     if image.format != "TIFF" or len(image.getbands()) > 1:
         return None
     bits, kind = image.tag_v2.get(_BITS, (1,))[0], _TIFF_KINDS.get(image.tag_v2.get(_SAMPLE_FORMAT, (1,))[0])

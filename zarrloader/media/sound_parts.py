@@ -1,7 +1,7 @@
-"""Where a sound's file ends, by its own structure.
+"""Finds out from a sound file's own structure whether it is complete, and whether it is several files joined.
 
-libsndfile stops at the length that a header gives, or at an estimate, and reads a cut file without an error.
-So files that were joined end to end are taken apart here, and headers that say too little are completed.
+libsndfile stops at the length that a header gives, or at an estimate, and reads a truncated file without an error. So
+joined files are taken apart here, and headers that give too short a length are corrected.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ from typing import NamedTuple
 from zarrloader.media.errors import NotRead
 
 CUT_SHORT = "the sound is cut short"
-#: Programs that write to a pipe cannot know the size, and give one at least this large.
+#: A program that writes to a pipe cannot know the size, and gives one that is at least this large.
 UNKNOWN_SIZE = 0x7F00_0000
-#: So many bytes after a sound may be a tag of any kind.
+#: Up to this many bytes after the sound are taken for a tag, and ignored.
 _MOST_STRAY_BYTES = 4096
 
 _RF64_SIZE = slice(28, 36)
@@ -27,7 +27,7 @@ _NIST_COUNT = re.compile(rb"\nsample_count -i (\d+)")
 _OGG_PAGE = struct.Struct("<4sxB8xII4xB")
 _OGG_FIRST, _OGG_LAST = 2, 4
 
-#: The start of a frame of layer 3, in each version of MPEG, with and without a checksum.
+#: The start of an MP3 frame, in each version of MPEG, with and without a checksum.
 MP3_FRAME = re.compile(rb"\xff[\xfb\xfa\xf3\xf2\xe3\xe2]")
 _MPEG_1 = 3
 _KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
@@ -37,17 +37,21 @@ _MONO, _HIGHEST_BITRATE = 3, 0xE0
 
 
 class SoundPart(NamedTuple):
-    """A file that libsndfile reads to its end."""
+    """The bytes of one sound, which libsndfile reads to its end."""
 
     data: bytes
-    #: How many frames the file has, where libsndfile's own count cannot be trusted.
+    #: The number of samples in each channel, if libsndfile's own count cannot be trusted.
     frames: int | None = None
-    #: For an MP3 without a Xing frame: the same sound with one, for when libsndfile's estimate falls short.
+    #: For an MP3 without a Xing frame, which gives the length: the same sound with one. It is used if libsndfile's
+    #: estimate falls short.
     with_length: bytes = b""
 
 
 def parts_of(data: bytes, format: str, subtype: str) -> list[SoundPart]:
-    """``format`` and ``subtype`` are soundfile's. Raises ``ValueError`` if some of the sound is lacking."""
+    """Divide a file into the sounds that it holds. Raises ``ValueError`` if some of the sound is missing.
+
+    ``format`` and ``subtype`` are as soundfile reports them.
+    """
     if subtype == "MPEG_LAYER_III" and format == "MP3":
         return list(_mp3_parts(data)) or [SoundPart(data)]
     if format == "OGG":
@@ -64,7 +68,7 @@ def _cut_at(data: bytes, starts: list[int]) -> list[SoundPart]:
 
 
 def _with_all_chunks(data: bytes) -> bytes:
-    """WAV, RF64 and AIFF files are chunks, each with a name and a size."""
+    """Check that the chunks of a WAV, RF64 or AIFF file cover the file, and fill in a size that was left at zero."""
     kind = data[:4]
     sound, end = _end_of_chunks(data, kind)
     if kind == b"RIFF" and sound == end < len(data):  # its writer was stopped before it could fill in the size
@@ -76,7 +80,7 @@ def _with_all_chunks(data: bytes) -> bytes:
 
 
 def _end_of_chunks(data: bytes, kind: bytes) -> tuple[int, int]:
-    """Where the values of the sound begin, and where the last chunk ends."""
+    """Return the offset at which the sound's values begin, and the offset at which the last chunk ends."""
     at, sound = 12, 0
     while at + 8 <= len(data) and (name := data[at : at + 4]) != kind:
         size = int.from_bytes(data[at + 4 : at + 8], "big" if kind == b"FORM" else "little")
@@ -97,7 +101,7 @@ def _end_of_chunks(data: bytes, kind: bytes) -> tuple[int, int]:
 
 
 def _ogg_starts(data: bytes) -> Iterator[int]:
-    """An Ogg file is a chain of links, each of which has streams of numbered pages."""
+    """Yield the offset of each sound in an Ogg file, and check that its numbered pages are all there."""
     next_pages: dict[int, int] = {}
     at = 0
     while 0 <= (at := data.find(b"OggS\0", at)) <= len(data) - _OGG_PAGE.size:
@@ -128,11 +132,12 @@ class _Mp3Frame(NamedTuple):
 
     @property
     def samples(self) -> int:
+        """The number of samples in each channel of the frame."""
         return 1152 if self.rate >= 32000 else 576
 
     @property
     def tag_at(self) -> int:
-        """Where a Xing tag would lie: after the header and the side information."""
+        """The offset at which a Xing tag would lie, after the frame's header and side information."""
         return self.start + 4 + ((32, 17) if self.samples == 1152 else (17, 9))[self.is_mono]
 
 
@@ -148,7 +153,10 @@ def _frame_at(data: bytes, at: int) -> _Mp3Frame | None:
 
 
 def _mp3_frames(data: bytes) -> list[_Mp3Frame]:
-    """Tags and stray bytes are passed over. After them, only three frames in a row count as frames."""
+    """Find all the frames, and skip tags and stray bytes.
+
+    After stray bytes, only three frames in a row are believed.
+    """
     frames: list[_Mp3Frame] = []
     at, is_in_step = 0, True
     while at < len(data):
@@ -172,7 +180,10 @@ def _is_followed(data: bytes, frame: _Mp3Frame) -> bool:
 
 
 def _mp3_parts(data: bytes) -> Iterator[SoundPart]:
-    """A Xing frame says how many frames follow it. Those without one run on to the end."""
+    """Divide an MP3 at its Xing frames, each of which says how many frames follow.
+
+    Without one, a sound runs to the end.
+    """
     frames, first = _mp3_frames(data), 0
     whole = len(frames) - bool(frames and frames[-1].stop > len(data))
     while first < len(frames):
@@ -196,6 +207,7 @@ def _mp3_parts(data: bytes) -> Iterator[SoundPart]:
 
 
 def _without_length(data: bytes, start: int, frames: list[_Mp3Frame]) -> SoundPart:
+    """Make the part for frames that have no Xing frame, together with a copy that has one."""
     if not frames:
         raise ValueError(CUT_SHORT)
     if len({(frame.rate, frame.is_mono) for frame in frames}) > 1:

@@ -1,4 +1,4 @@
-"""Sounds, through soundfile. Whatever is wrong with one is a ``ValueError`` that says what."""
+"""Decodes sounds through soundfile. Any fault of a sound is raised as a ``ValueError`` that says what is wrong."""
 
 from __future__ import annotations
 
@@ -16,14 +16,15 @@ from zarrloader.errors import needs_extra
 from zarrloader.media.errors import NotRead
 from zarrloader.media.sound_parts import CUT_SHORT, MP3_FRAME, UNKNOWN_SIZE, SoundPart, differing_parts, parts_of
 
-#: Frames times channels: an hour and a half of stereo at 44.1 kHz.
+#: The limit on frames times channels, which is about an hour and a half of stereo at 44.1 kHz.
 _MOST_VALUES = 500_000_000
 ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 _SIGNATURE = re.compile(rb"(RIFF|RF64)....WAVE|fLaC|OggS\0|FORM....AIF[FC]|ID3[\2-\4]\0", re.DOTALL)
-#: For formats whose structure we do not follow, libsndfile's log tells whether the file was cut short.
+#: For the formats that ``sound_parts`` does not parse, this line in libsndfile's log shows that a file was cut short.
 _SIZES_IN_LOG = re.compile(r"^\s*(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 _CHECKED_FRAMES = 1 << 18
-#: A decoder cannot give the first frames of an MP3 that was cut from another, since they refer to earlier ones.
+#: So many samples may be missing from an MP3. If it was cut from a longer one, its first frames refer to earlier ones
+#: and cannot be decoded.
 _MP3_SLACK = 4 * 1152
 
 
@@ -32,7 +33,7 @@ def is_sound(data: bytes) -> bool:
 
 
 def begins_like_mp3(data: bytes) -> bool:
-    """One without tags has only two bytes to show for it, so the rest of its first frame must parse too."""
+    """Whether the data is an MP3 without tags. Only two bytes mark one, so libsndfile must be able to open it too."""
     if not MP3_FRAME.match(data) or find_spec("soundfile") is None:
         return False
     try:
@@ -63,7 +64,7 @@ def sample_rate(data: bytes) -> int:
 
 
 def check(data: bytes) -> tuple[int, int]:
-    """The shape that ``decode`` gives. All of the sound is read, so that damage shows."""
+    """Read all of a sound, so that any damage shows, and return its numbers of frames and channels."""
     frames = channels = 0
     for block in _blocks(data):
         frames, channels = frames + len(block), block.shape[1]
@@ -71,14 +72,17 @@ def check(data: bytes) -> tuple[int, int]:
 
 
 def decode(data: bytes, frames: int) -> Array:
-    """Frames x channels, from the start. ``frames`` is at most what ``check`` gave when the sound was stored."""
+    """Decode the first ``frames`` frames, as frames by channels.
+
+    The sound must have so many, as ``check`` counts them.
+    """
     with _opened(data) as sound:
         start = sound.read(min(frames, sound.frames), "float32", always_2d=True)
     return start if len(start) == frames else np.concatenate(list(_blocks(data)))[:frames]
 
 
 def _blocks(data: bytes) -> Iterator[Array]:
-    """The whole sound, in at least one block."""
+    """Yield the whole sound, in at least one block of frames by channels."""
     with _opened(data) as sound:
         parts, form = parts_of(data, sound.format, sound.subtype), (sound.samplerate, sound.channels)
     values = 0
@@ -90,13 +94,14 @@ def _blocks(data: bytes) -> Iterator[Array]:
 
 
 def _blocks_of_part(part: SoundPart, form: tuple[int, int]) -> Iterator[Array]:
+    """Yield the frames of one part, which must have the rate and the number of channels in ``form``."""
     with _opened(part.data) as sound:
         if (sound.samplerate, sound.channels) != form:
             raise differing_parts()
         if sound.frames * sound.channels > _MOST_VALUES and not part.with_length:
             raise _too_long()
         if part.with_length and sound.frames < (part.frames or 0):
-            # After a Xing frame the decoder leaves out its own delay, which is the start of the sound without one.
+            # With a Xing frame the decoder drops its delay from the start. Take those samples from the original.
             with _opened(part.with_length) as completed:
                 delay = max(0, (part.frames or 0) - completed.frames)
             yield sound.read(delay, "float32", always_2d=True)

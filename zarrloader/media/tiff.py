@@ -1,4 +1,7 @@
-"""TIFF files as tifffile gives them: any type, with their bands and stacks, at the full resolution."""
+"""Decodes TIFF files through tifffile, with their own type, bands and stacks, at the full resolution.
+
+``decode`` reads a whole image, and ``TiffImage`` reads a large one in parts.
+"""
 
 from __future__ import annotations
 
@@ -25,30 +28,31 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3
 _COLOURS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _PALETTE: 1, _RGB: 3, _YCBCR: 3, _LAB: 3, _CMYK: 4}
 _ALPHA = ((1,), (2,))
 _DESCRIPTION, _ORIENTATION = 270, 274
-#: What slide scanners store beside the slide.
+#: The names of the extra pictures that slide scanners store beside the slide.
 _SIDE_PICTURES = ("Thumbnail", "Label", "Macro", "Overview")
 _DECODING_ERRORS = (ValueError, NotImplementedError, ImportError, AttributeError)
 
-#: tifffile logs what it mends or passes over. That would be repeated for every sample in every epoch.
+#: While this is set, tifffile's log is silenced. It logs what it repairs or skips, and would repeat that for every
+#: sample in every epoch.
 _is_reading = ContextVar("is_reading", default=False)
 logging.getLogger("tifffile").addFilter(lambda record: not _is_reading.get())
 
 
 class TiffHeader(NamedTuple):
     shape: tuple[int, ...]
-    #: Which axes run down and across the image.
+    #: The axes that run down and across the image.
     plane: tuple[int, int]
     #: Whether it is one picture of up to 8 bits, which a viewer shows without losing anything but transparency.
     is_picture: bool
     orientation: int
-    #: With the file's byte order.
+    #: The type of the values, with the file's byte order.
     dtype: DType
     #: tifffile's letter for each axis.
     axes: str
 
 
 class LacksCodec(MissingExtra):
-    """``pillow_agrees`` is set where Pillow, which has LZW itself, is known to give the same values."""
+    """A TIFF needs imagecodecs. ``pillow_agrees`` is set if Pillow, which has its own LZW, gives the same values."""
 
     pillow_agrees = False
 
@@ -70,22 +74,22 @@ def _header(file: Any, parts: list[Any]) -> TiffHeader:
 
 
 class TiffImage:
-    """The values that ``decode`` gives, to be read in parts. A segment is one of the file's strips or tiles."""
+    """Reads the values that ``decode`` gives in parts. A segment is one of the file's own strips or tiles."""
 
     def __init__(self, stream: io.RawIOBase) -> None:
         with _opened(stream) as (self._file, parts):
             self.header = _header(self._file, parts)
             is_series, key = hasattr(parts[0], "levels"), parts[0].keyframe
             self._is_scaled = any(getattr(part, "transform", None) for part in parts)
-            #: Where the values begin, if they lie in the file as they do in memory.
+            #: The offset of the values if they lie in the file as they would in memory, and otherwise None.
             self.offset = parts[0].dataoffset if is_series and len(parts) == 1 and not self._is_scaled else None
             self._pages = [] if self.offset else [page for part in parts for page in (part if is_series else [part])]
-            #: Pages, separate bands, depth, height, width and interleaved bands.
+            #: The shape in the file: pages, separate bands, depth, height, width and interleaved bands.
             self.stored_shape: tuple[int, ...] = (len(self._pages), *key.shaped)
             self.segment_shape, self._key = _segment_shape(key), key
 
     def has_segments(self) -> bool:
-        """Whether ``read`` can be used. If not, ``decode`` has another way, or says what is wrong."""
+        """Whether ``read`` can be used. If it cannot, ``decode`` either reads the image or says what is wrong."""
         keys = {page and (page.keyframe.shaped, _segment_shape(page.keyframe)) for page in self._pages}
         if self._is_scaled or keys != {(self._key.shaped, self.segment_shape)}:
             return False
@@ -98,7 +102,7 @@ class TiffImage:
         return math.prod(self.stored_shape) == math.prod(self.header.shape)
 
     def read(self, box: Box) -> Array:
-        """A box of whole segments in ``stored_shape``."""
+        """Read a box of ``stored_shape`` that consists of whole segments."""
         out = np.full(lengths_of(box), self._key.nodata, self.header.dtype.newbyteorder("="))
         for corner in product(*(range(part.start, part.stop, step) for part, step in zip(box, self.segment_shape))):
             if (segment := self._segment(corner)) is not None:
@@ -108,7 +112,7 @@ class TiffImage:
         return out
 
     def _segment(self, corner: tuple[int, ...]) -> Array | None:
-        """None for one that a sparse file leaves out."""
+        """Decode the segment at a corner, or return None if a sparse file leaves it out."""
         page, steps = self._pages[corner[0]], self.segment_shape[1:]
         grid = [-(-length // step) for length, step in zip(self.stored_shape[1:], steps)]
         index = int(np.ravel_multi_index([at // step for at, step in zip(corner[1:], steps)], grid))
@@ -149,6 +153,7 @@ def decode(data: bytes) -> Array:
 
 
 def _clearer_error(error: Exception, file: Any, page: Any) -> Exception:
+    """Recognise the errors by which tifffile reports a missing codec or an unsupported feature."""
     if "imagecodecs" in str(error):
         lacking = LacksCodec(
             f"A TIFF needs a codec that is not installed ({error}). Run: pip install 'zarrloader[tiff]'"
@@ -166,7 +171,7 @@ def _clearer_error(error: Exception, file: Any, page: Any) -> Exception:
 
 @contextmanager
 def _opened(data: bytes | io.RawIOBase) -> Iterator[tuple[Any, list[Any]]]:
-    """The file, and the series or pages of one shape that its image consists of."""
+    """Open a TIFF, and give the file and the series or pages, all of one shape, that make up its image."""
     import tifffile
 
     stream: Any = io.BytesIO(data) if isinstance(data, bytes) else data
@@ -179,12 +184,13 @@ def _opened(data: bytes | io.RawIOBase) -> Iterator[tuple[Any, list[Any]]]:
         file = open_file()
         _require_whole(file)
         if (file.is_ome or file.is_mmstack) and any(page is None for series in file.series for page in series):
-            file = open_file(is_ome=False, is_mmstack=False)  # one of a set, whose other planes would come as zeros
+            file = open_file(is_ome=False, is_mmstack=False)  # planes in other files would come as zeros
         yield file, _parts(file)
 
 
 @contextmanager
 def _reading() -> Iterator[None]:
+    """Silence tifffile's log, and report its errors as damage."""
     reading = _is_reading.set(True)
     try:
         yield
@@ -197,7 +203,7 @@ def _reading() -> Iterator[None]:
 
 
 def _require_whole(file: Any) -> None:
-    """tifffile gives what is left of a file that was cut short."""
+    """Refuse a file that was cut short, of which tifffile would silently give what is left."""
 
     def unpack(form: str, offset: int) -> int:
         return struct.unpack(form, _bytes_at(file, offset, struct.calcsize(form)))[0]
@@ -221,7 +227,7 @@ def _require_whole(file: Any) -> None:
 
 
 def _parts(file: Any) -> list[Any]:
-    """``tifffile.imread`` gives the first series alone. That is all of the image only if the others are previews."""
+    """Choose the series or pages that make up the image. ``tifffile.imread`` would drop all series but the first."""
     series = [each for each in file.series if not _is_preview(each)] or file.series[:1]
     if any(each.keyframe.dtype is None for each in series):
         raise NotRead("NumPy has no type for its values. Save it with 8, 16, 32 or 64 bits in each")
@@ -242,7 +248,7 @@ def _is_preview(series: Any) -> bool:
 def _is_picture(file: Any, page: Any) -> bool:
     if page.dtype not in ("u1", "bool") or page.photometric not in _COLOURS or page.imagedepth > 1:
         return False
-    # tifffile has written this one from an array, whose flags and numbers a viewer would scale or invert.
+    # tifffile wrote this file from an array, so its values are data that a viewer would scale or invert.
     if file.is_shaped and (page.bitspersample != 8 or page.photometric == _WHITE_IS_ZERO):
         return False
     if page.samplesperpixel == _COLOURS[page.photometric]:

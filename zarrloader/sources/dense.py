@@ -113,7 +113,7 @@ def in_memory(values: Array | Ragged) -> Data:
 
 
 class _AxesInFile(NamedTuple):
-    """An array's lengths in the file's order: the axes that vary slower than the sample axis, that axis, and the rest."""
+    """An array's lengths in the file's order, divided into the sample axis and the slower and faster axes."""
 
     slower: tuple[int, ...]
     samples: int

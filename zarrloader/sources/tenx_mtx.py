@@ -104,7 +104,7 @@ def _gene_columns(file: OpenSource) -> dict[str, Array]:
 
 
 def _read_matrix_header(file: OpenSource) -> _MatrixMarketHeader:
-    """The header is a line with the kind of matrix, any comments, and a line with the shape and the number of entries."""
+    """The header has a line with the kind of matrix, any comments, and a line with the shape and the entry count."""
     lines = (line for piece in _whole_lines(file, 0, _HEADER_STEP) for line in piece.splitlines(keepends=True))
     first = next(lines)
     words = first.decode("latin-1").lower().split()

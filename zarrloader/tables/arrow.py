@@ -1,4 +1,4 @@
-"""Reads Arrow's file format, which is also called Feather, and Arrow's streams, in which Hugging Face saves data sets."""
+"""Reads Arrow's file format, also called Feather, and Arrow's streams, in which Hugging Face saves data sets."""
 
 from __future__ import annotations
 

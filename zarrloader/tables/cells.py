@@ -184,7 +184,7 @@ class CellSurvey(NamedTuple):
 
     @property
     def has_stray_words(self) -> bool:
-        """Whether the column holds numbers or times, apart from some cells that look like mistakes or missing values."""
+        """Whether the column holds numbers or times, apart from cells that look like mistakes or missing values."""
         if not (self.values and self.words) or self.seen & CellTraits.PADDED:
             return False
         if not self.seen & CellTraits.WORD or self.has_oddly_spelt_numbers:

@@ -104,7 +104,7 @@ class ColumnTypes:
         return how
 
     def require_no_stray_words(self, taken: Collection[str]) -> None:
-        """Stop if a few odd cells would turn a column of numbers into classes, and say which options would settle it."""
+        """Stop if a few odd cells would turn a column of numbers into classes, and suggest options."""
         texts = (name for name in self._cell_surveys if name in taken and self._chosen[name] is AS_TEXT)
         stray = {name: self._cell_surveys[name] for name in texts if name not in self._requested.texts}
         stray = {name: cells for name, cells in stray.items() if cells.has_stray_words and cells.examples}

@@ -1,4 +1,4 @@
-"""``TableFile``, which the reader of every table format returns, and the options and errors that those readers share."""
+"""Defines ``TableFile``, which every table format's reader returns, and the options and errors that readers share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What statistics and pictures do differently for each layout. A new layout is a module here and an entry below."""
+"""The parts of statistics and of the report that depend on a field's layout.
+
+To support a new layout, write a module here and add it to ``_BY_LAYOUT``.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,14 @@ from zarrloader.store.schema import Field
 
 
 class LayoutFunctions(NamedTuple):
-    #: Takes some rows, and the axes of a sample that are not pooled.
+    """How the rows of one layout are summarised and drawn."""
+
+    #: Computes the moments of some rows. Its second argument has the axes of a sample that keep separate statistics.
     moments: Callable[[Rows, tuple[int, ...]], Moments]
     #: Draws one sample, given as a dense array.
     draw: Callable[[Array], Picture]
-    #: Whether a feature that is constant in some rows is worth a finding. Rare sparse ones are zero in any sample.
+    #: Whether the report should mention a feature that is constant in the rows that it examined. A rare feature of a
+    #: sparse field is often zero in all of them.
     constant_is_suspect: bool
 
 

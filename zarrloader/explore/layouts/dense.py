@@ -1,4 +1,4 @@
-"""Statistics and pictures of dense rows."""
+"""Computes the moments of dense rows, and draws a dense sample."""
 
 from __future__ import annotations
 
@@ -12,16 +12,17 @@ from zarrloader.explore.moments import Moments
 from zarrloader.explore.pictures import Picture, draw_image, draw_lines, drawable
 from zarrloader.rows import Rows
 
-#: A matrix with at most so many channels, each longer than this, is taken for a recording and not for an image.
+#: A matrix is drawn as a recording, and not as an image, if its short side is at most the first of these numbers and
+#: its long side is above the second.
 _MOST_CHANNELS = 6
 _LONGEST_IMAGE_STRIP = 16
-#: So few that their float64 copy stays in the processor's cache.
+#: The float64 copy of this many values stays in the processor's cache.
 _VALUES_AT_A_TIME = 1 << 17
 _LONG_RUN = 32
 
 
 def moments(rows: Rows, kept: tuple[int, ...]) -> Moments:
-    """``kept`` has the axes of a sample that are not pooled, in ascending order."""
+    """``kept`` has the axes of a sample that keep separate statistics, in ascending order. The others are pooled."""
     values = rows.to_dense()
     last = [axis + 1 for axis in kept]
     first = [axis for axis in range(values.ndim) if axis not in last]
@@ -36,11 +37,12 @@ def moments(rows: Rows, kept: tuple[int, ...]) -> Moments:
 
 
 def _of_columns(values: Array) -> Moments:
+    """The moments of each column of a 2-D array."""
     is_time = values.dtype.kind in "mM"
     wide = values.astype(np.float64)
     count, missing = np.full(wide.shape[1], len(wide)), np.zeros(wide.shape[1], np.int64)
     sums, left_out = wide.sum(axis=0), None
-    if is_time or not np.isfinite(sums).all():  # mostly all values count, and masking would cost several passes
+    if is_time or not np.isfinite(sums).all():  # masking costs several passes, and is seldom needed
         left_out = ~np.isfinite(values if is_time else wide)
         count -= np.count_nonzero(left_out, axis=0)
         missing += np.count_nonzero(np.isnan(values), axis=0)

@@ -1,4 +1,4 @@
-"""Statistics and pictures of sparse rows. The zeros are counted, never expanded."""
+"""Computes the moments of sparse rows, and draws a sparse sample. The moments count the zeros without making them."""
 
 from __future__ import annotations
 

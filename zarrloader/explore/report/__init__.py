@@ -1,6 +1,6 @@
-"""One self-contained page on whether the data is fit to train on.
+"""Writes the report: one self-contained HTML page on whether the data is fit to train on.
 
-Each module here gathers one section as plain text and pictures, and templates/report.html lays them out.
+Each module here gathers one section as plain text and pictures, and templates/report.html lays the sections out.
 """
 
 from __future__ import annotations
@@ -23,9 +23,9 @@ from zarrloader.store.schema import SOURCE_FILE
 from zarrloader.text import format_shape, format_size, plural
 from zarrloader.views import Table, render
 
-#: What the quality checks read of a large store, so that the report takes seconds.
+#: The quality checks read only this much of a large store, so that the report takes seconds.
 _SAMPLED_BYTES = 64 << 20
-#: Every report has these lines in its head.
+#: Every report has these lines in its head. A file that has them may be replaced without ``--force``.
 _MARK = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width,initial-scale=1">
 <link rel="icon" href="data:,">"""

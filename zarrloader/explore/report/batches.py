@@ -1,4 +1,4 @@
-"""The section on how well batches mix the classes."""
+"""Gathers the report's section on how well the batches mix the classes."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _FEWEST_BATCHES = 8
 
 
 class StripImage(NamedTuple):
+    """A picture of one order, in which each column is a batch and each colour is a class."""
+
     name: str
     image: str
 
@@ -28,7 +30,7 @@ class BatchesSection(NamedTuple):
     split: str
     label: str
     verdict: str
-    #: Of the pictures. The score is always for batches of ``BATCH``.
+    #: The batch size in the pictures. The score is always computed for batches of ``BATCH`` rows.
     batch_size: int
     classes_by_order: list[StripImage]
     #: Each class's name and colour.
@@ -36,7 +38,7 @@ class BatchesSection(NamedTuple):
 
 
 def batches_section(splits: dict[str, SplitView], summary: dict[str, Any], labels: Labels) -> BatchesSection:
-    """``labels`` are those of the summary's label, or without one the source files."""
+    """``labels`` has the values of the summary's label field, or the source files if there is no such field."""
     split = splits.get("train") or max(splits.values(), key=lambda split: (not split.for_evaluation, split.rows))
     label = summary["label"] or SOURCE_FILE
     batch_size = min(BATCH, max(1, split.rows // _FEWEST_BATCHES))
@@ -58,7 +60,7 @@ def batches_section(splits: dict[str, SplitView], summary: dict[str, Any], label
 
 
 def _verdict(split: SplitView, summary: dict[str, Any], labels: Labels) -> str:
-    """Gives the score of the table of splits, so that a split never has two."""
+    """A sentence on how well the split is mixed. It repeats the score from the table of splits, if that has one."""
     if split.for_evaluation:
         return "This split is for evaluation, so a loader gives it in store order unless you pass shuffle=True."
     epoch = split.shuffled(0)

@@ -1,4 +1,4 @@
-"""What the top of the report says is wrong, and what to do about it."""
+"""A finding is a problem that the report lists at its top, together with what to do about it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ _MOST_SKIPPED = 3
 class Finding(NamedTuple):
     problem: str
     advice: str
-    #: A line to paste into a shell, which ends the advice.
+    #: A command to paste into a shell, which is shown after the advice.
     command: str = ""
 
 
 def from_advice(text: str) -> Finding:
-    """A summary's advice is a sentence on the problem, what to do, and then a command on a line of its own."""
+    """Split a manifest summary's advice into its first sentence, the rest, and any command on a line of its own."""
     prose, _, command = text.partition("\n  ")
     problem, _, advice = prose.partition(". ")
     return Finding(f"{problem}.", advice, command)

@@ -1,4 +1,4 @@
-"""The section on features that are constant, NaN or infinite."""
+"""Gathers the report's section on the features that are constant, NaN or infinite."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from zarrloader.store.store import Store
 from zarrloader.text import format_size, listing, plural
 from zarrloader.views import Table
 
-#: Each place costs a request to a bucket.
+#: A large store is sampled at up to this many places. In a bucket, each place costs a request.
 _MOST_PLACES = 256
-#: A field whose share of the sample would be less is cheap enough to read this much of anyway.
+#: At least this much of each field is read, however small its share of the store is.
 _LEAST_FIELD_BYTES = 1 << 20
 _MOST_NAMED_FEATURES = 3
 
@@ -50,7 +50,7 @@ def quality_section(store: Store, most_fields: int, sampled_bytes: int) -> Quali
 
 
 def _sample(store: Store, field: Field, sampled_bytes: int) -> Iterator[Array]:
-    """The rows of whole chunks, evenly spaced, up to the field's share of the bytes."""
+    """Yield row numbers from evenly spaced runs of whole chunks, up to the field's share of ``sampled_bytes``."""
     row_bytes = store.row_bytes(field)
     field_bytes = sampled_bytes * row_bytes / sum(map(store.row_bytes, store.fields.values()))
     wanted_rows = int(max(field_bytes, _LEAST_FIELD_BYTES) / row_bytes)
@@ -79,7 +79,7 @@ def _infinite(stats: Stats) -> Array:
 
 
 def _which(features: Array, names: Array | None) -> str:
-    """Words for the features that a mask picks, such as "2 of 30 features (index 4, 9)"."""
+    """Describe the features that a mask picks, as in "2 of 30 features (index 4, 9)"."""
     found = np.argwhere(features)
     first = found[:_MOST_NAMED_FEATURES].tolist()
     if names is not None:

@@ -1,4 +1,4 @@
-"""The section that shows a few rows."""
+"""Gathers the report's section that shows a few rows, as pictures or as a table of values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from zarrloader.store.store import Store
 from zarrloader.text import format_shape, plural
 from zarrloader.views import Table
 
-#: Two lines of the page's grid.
+#: This many rows fill two lines of the page's grid.
 _SAMPLES = 6
 #: A sample of up to this many values is listed, not drawn.
 _MOST_LISTED_VALUES = 8
@@ -40,11 +40,11 @@ class SamplesSection(NamedTuple):
 
 def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesSection:
     places = np.unique(evenly_spaced(store.rows - len(store.erased) - 1, _SAMPLES))
-    rows = places + np.searchsorted(store.erased - np.arange(len(store.erased)), places, "right")  # past erased rows
+    rows = places + np.searchsorted(store.erased - np.arange(len(store.erased)), places, "right")  # skip erased rows
     fields = [field for field in store.training_fields() if field.kind != "bytes"]
     drawn = [field for field in fields if None in field.shape or math.prod(field.shape) > _MOST_LISTED_VALUES]
     listed = [field for field in fields if field not in drawn]
-    if drawn:  # beside pictures, scalars are mere annotations
+    if drawn:  # next to pictures, the scalar fields are not worth a table
         listed = [field for field in listed if field.shape]
 
     def figure(field: Field, row: int) -> Figure:
@@ -62,6 +62,7 @@ def samples_section(store: Store, label: str | None, labels: Labels) -> SamplesS
 
 
 def _of_a_large_row(store: Store, field: Field, row: int) -> Picture | None:
+    """Draw the centre of a row that is too large to read whole. The result is None for any other row."""
     if not shape_if_large(store, field, row) or not (stored := row_in_chunks(store, field, row)):
         return None
     sizes = list(stored.shape)

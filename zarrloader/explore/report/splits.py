@@ -1,4 +1,4 @@
-"""The section on the splits' sizes and classes."""
+"""Gathers the report's section on the sizes of the splits and their shares of each class."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from zarrloader.order.shuffle_score import POOR_MIXING
 from zarrloader.text import listing, plural
 from zarrloader.views import Table
 
-#: As many columns as the page is wide, and as many lines as fit a screen.
+#: This many splits fit across the page, and this many classes fit on a screen.
 _MOST_SPLITS = 12
 MOST_CLASSES = 24
 
@@ -67,6 +67,7 @@ def _splits_table(summary: dict[str, Any], splits: list[SplitView]) -> Table:
 
 
 def _absent_classes(summary: dict[str, Any], splits: list[SplitView], totals: dict[str, int]) -> Iterator[Finding]:
+    """Yield a finding for each split that lacks some of the classes."""
     label = summary["label"]
     for split in splits:
         absent = [name for name in totals if name not in summary["splits"][split.name]["classes"]]

@@ -1,4 +1,4 @@
-"""Opens an HDF5 file and reads attributes through h5py's low-level objects, which are much cheaper than its usual ones."""
+"""Opens an HDF5 file and reads attributes through h5py's low-level objects, which cost less than its usual ones."""
 
 from __future__ import annotations
 

@@ -84,7 +84,7 @@ def _through_real_folder(path: str, folder: str) -> str:
 
 @contextmanager
 def reporting_as_error_of(file: OpenSource, target: Source) -> Iterator[None]:
-    """Report damage to ``target`` as an error of the file that refers to it, which ``--on-error skip`` can leave out."""
+    """Report damage to ``target`` as an error of the file that links to it, which ``--on-error`` can skip."""
     try:
         yield
     except DamagedSource as error:

@@ -183,7 +183,7 @@ class Hdf5Tree:
         return data
 
     def _sparse_major(self, path: str) -> int | None:
-        """The axis that the ``indptr`` of the sparse matrix at a path runs along, or None if there is no such matrix."""
+        """The axis that a sparse matrix's ``indptr`` runs along, or None if the path holds no sparse matrix."""
         if not self.is_group(path):
             return None
         form = self.attribute(path, "encoding-type") or self.attribute(path, "h5sparse_format")

@@ -93,7 +93,7 @@ class VirtualDataset(Data):
 
 
 def _source_axis(mapping: VirtualMapping, axis: int) -> int | None:
-    """The axis of the mapped array that runs along an axis of the virtual dataset, or None if it fills only one index."""
+    """The mapped array's axis that runs along an axis of the virtual dataset, or None if it fills one index."""
     return dict(zip(long_axes(mapping.place), long_axes(mapping.taken))).get(axis)
 
 

@@ -34,7 +34,7 @@ class _MatrixHeader(NamedTuple):
 
 
 def _parse_header(head: bytes) -> _MatrixHeader | None:
-    """The format has no signature, so any bytes that make sense as a header, in either byte order, are taken for one."""
+    """The format has no signature, so any bytes that make sense as a header in either byte order count as one."""
     if len(head) < _HEADER_BYTES:
         return None
     for order, thousands in _BYTE_ORDERS.items():

@@ -180,7 +180,7 @@ class _Version5Parser:
         return OPAQUE
 
     def _struct(self, at: int, limit: int, shape: tuple[int, ...], depth: int) -> Struct:
-        """A struct's content is the width of a field's name, the names, and then every field of each element in turn."""
+        """A struct holds the width of a field's name, the names, and then every field of each element in turn."""
         width_element = self.element(at, limit)
         width = int(self.values(width_element, _INT32_BYTES)[0])
         names_element = self.element(width_element.end, limit)

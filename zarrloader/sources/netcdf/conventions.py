@@ -151,7 +151,7 @@ def _is_space(dimension: str, namesake: DeclaredVariable | None) -> bool:
 
 
 def _is_a_grid(dimensions: Sequence[str], of_space: Collection[str]) -> bool:
-    """Whether these dimensions make one grid in space. (member, lat, lon) is several grids, which may be the samples."""
+    """Whether these dimensions make one grid in space. (member, lat, lon) is several grids, perhaps the samples."""
     return sum(name in of_space for name in dimensions) > 1 and dimensions[0] in of_space
 
 

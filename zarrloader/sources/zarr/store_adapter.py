@@ -1,4 +1,4 @@
-"""Lets zarr-python read a source through our ``Storage``, which has the user's credentials and retries failed requests."""
+"""Lets zarr-python read a source through our ``Storage``, which has the user's credentials and retries requests."""
 
 from __future__ import annotations
 
