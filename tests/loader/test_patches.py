@@ -116,7 +116,7 @@ def test_a_row_that_is_drawn_again_gives_other_patches(scans):
 
 def test_named_axes_are_cut_alike_in_any_order_and_in_static_variables(weather):
     data, repo = weather
-    fields = ["z", "turned", "zonal", "orography"]
+    fields = ["z", "turned", "zonal", "orography", "lat"]
     options = {"fields": fields, "features": {"z": {"level": 850}}, "dtype": {"orography": "float32"}}
     batch = epoch_of(repo.loader("all", patch={"lon": 5, "lat": 4}, return_rows=True, **options))
     for number, (row, (lat, lon)) in enumerate(zip(batch["_row"], batch["_origin"])):
@@ -124,7 +124,8 @@ def test_named_axes_are_cut_alike_in_any_order_and_in_static_variables(weather):
         same_bits(batch["z"][number], part.z.sel(level=850).values)
         same_bits(batch["turned"][number], part.turned.values)
         same_bits(batch["orography"][number], part.orography.values.astype("float32"))
-        same_bits(batch["zonal"][number], data.zonal.values[row])
+        same_bits(batch["zonal"][number], part.zonal.values)
+        same_bits(batch["lat"][number], part.lat.values)
 
 
 def test_statistics_must_be_pooled_over_the_axes_of_the_patch(weather):
@@ -233,7 +234,7 @@ def test_a_listed_column_takes_balance_categories_and_dtype(recordings):
     [
         (events(axis0=[0, 500, 0, 0]), "index 1 has the origin axis0=500, which lies outside row 0: that has 500"),
         (events(axis0=[0, -1, 0, 0]), "outside row 0"),
-        (events(axis0=pd.to_timedelta([None, "1s", "1s", "1s"])), "NaT, which lies outside"),
+        (events(axis0=pd.to_timedelta([None, "1s", "1s", "1s"])), "index 0 has no value in axis0"),
         (events(axis0=[1.0, 2.0, 3.0, 4.0]), "pd.to_timedelta"),
         (events(subject=["S8", 7, 9, 7]), "subject=S8, which no row has"),
         (events(site="x"), "subject=9 and site=x, which no row has"),
@@ -285,6 +286,24 @@ def test_a_mask_that_differs_in_one_row_is_refused_and_a_missing_one_is_zeros(tm
         repo.loader(patch=(8, 8, 8))
     masks = epoch_of(repo.loader(patch=zl.Patches((8, 8, 8), prefer={"mask": 1}), where="n=4"))["mask"]
     assert masks.shape[1:] == (8, 8, 8) and not masks.any()
+
+
+def test_masks_off_their_grid_are_refused_even_if_most_are(tmp_path):
+    repo = zl.write({"image": IMAGES, "mask": [MASKS[0], *(mask[1:] for mask in MASKS[1:])]}, tmp_path / "repo")
+    with pytest.raises(zl.ZarrloaderError, match="In row 1, mask is 20 x 24 x 29 and image is 21 x 24 x 29"):
+        repo.loader(patch=(8, 8, 8))
+
+
+def test_a_tuple_that_would_pad_the_channels_asks_which_axes_are_meant(tmp_path):
+    repo = zl.write({"image": RNG.random((2, 3, 20, 24))}, tmp_path / "repo")
+    with pytest.raises(zl.ZarrloaderError, match="from 3 to 16. To cut the last axes, give {1: 16, 2: 16}"):
+        repo.loader(patch=(16, 16))
+    assert epoch_of(repo.loader(patch={0: 16, 1: 16}))["image"].shape[1:] == (16, 16, 24)
+
+
+def test_prefer_needs_every_axis_of_the_patch(weather):
+    with pytest.raises(zl.ZarrloaderError, match="prefer names zonal, which has another shape"):
+        weather[1].loader(patch=zl.Patches({"lat": 4, "lon": 4}, prefer={"zonal": 0.5}))
 
 
 def test_larger_results_leave_the_axes_of_a_patch_as_they_were(tmp_path):

@@ -27,6 +27,8 @@ PATCH_AXIS = "patch"
 _CUT_KINDS = ("number", "time", "image", "audio")
 #: The most values in one patch. Without a limit, a mistyped size would show only when the memory runs out.
 _MOST_VALUES = 1 << 32
+#: A first axis that a patch would pad to so many times its size is likely to be one of channels.
+_PADDING_OF_CHANNELS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +101,11 @@ class PatchAxes:
         are_present = ours.all(axis=1) & theirs.all(axis=1)
         for columns in self._alignments(reader.axes, is_largest=reader is self.largest):
             are_alike = (theirs[:, list(columns)] == ours[:, list(columns.values())]).all(axis=1)
-            # A few rows may match by chance, as a list of events may be as long as a short recording.
-            if reader is self.largest or 2 * np.count_nonzero(are_alike & are_present) > np.count_nonzero(are_present):
+            # A few rows may match by chance, as a list of events may be as long as a short recording. That does not
+            # happen along several axes whose sizes vary.
+            varying_axes = sum(reader.shape[axis] is None for axis in columns)
+            by_chance = 0 if varying_axes > 1 else np.count_nonzero(are_present) / 2
+            if reader is self.largest or np.count_nonzero(are_alike & are_present) > by_chance:
                 self._require_alike(reader, self._rows[(are_present & ~are_alike)[self._rows]])
                 return self._cut(reader.field, self._shape_of_others(reader, columns), columns)
         return None
@@ -130,6 +135,10 @@ class PatchAxes:
                     others = (axes[place] for place, name in zip(places, names) if axes[place] not in (None, name))
                     if not any(name in own_axes for name in others):
                         yield dict(zip(places, columns))
+        # Only their names can tell that a field, such as a weight for each latitude, has some of the axes.
+        names = [own_axes[number] for number in numbers]
+        if shared := {axes.index(name): column for column, name in enumerate(names) if name and name in axes}:
+            yield shared
 
     def _require_alike(self, reader: BoxReader, differing: Array) -> None:
         if len(differing):
@@ -166,6 +175,18 @@ class PatchAxes:
         return PatchCut(replace(field, shape=shape, layout="dense"), columns, moving)
 
 
+def _refuse_patch_over_channels(field: Field, shape: Sequence[int]) -> None:
+    """A tuple gives the leading axes, which for a picture with its channels first would pad those channels."""
+    skipped, first = len(field.shape) - len(shape), field.shape[0]
+    fits_at_the_end = all(size is None or size >= wanted for size, wanted in zip(field.shape[skipped:], shape))
+    if skipped and fits_at_the_end and first is not None and first * _PADDING_OF_CHANNELS <= shape[0]:
+        raise UsageError(
+            f"patch={shape} gives the leading axes of {field.name}, whose samples are {format_shape(field.shape)}, so "
+            f"axis 0 would be padded from {first} to {shape[0]}. To cut the last axes, give "
+            f"{dict(enumerate(shape, skipped))}. To pad, give {dict(enumerate(shape))}."
+        )
+
+
 def _sizes_by_axis(largest: BoxReader, shape: Any) -> dict[int, int]:
     field = Field(largest.stored.name, largest.shape, largest.stored.dtype, axes=largest.axes)
     if not isinstance(shape, Mapping):
@@ -174,6 +195,7 @@ def _sizes_by_axis(largest: BoxReader, shape: Any) -> dict[int, int]:
                 f"patch={shape} has {plural(len(shape), 'size')}, which is more axes than {field.name} has: a sample "
                 f"of it is {format_shape(field.shape)}. Give a size for each leading axis, without the batch's."
             )
+        _refuse_patch_over_channels(field, shape)
         return dict(enumerate(shape))
     sizes: dict[int, int] = {}
     for key, size in shape.items():

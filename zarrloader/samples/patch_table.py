@@ -127,12 +127,14 @@ class ListedPatches:
             return np.zeros(len(self.rows), np.int64)
         given, sizes = self._table[name].iloc[self.lines], self._axes.sizes(self.rows)[:, column]
         origins = self._positions(name, given)
+        if len(missing := np.flatnonzero(given.isna())):
+            raise UsageError(f"{self._line(self.lines[missing[0]])} has no value in {name}. Fill in or drop that line.")
         if len(outside := np.flatnonzero(~((origins >= 0) & (origins < sizes)))):
             first = outside[0]
             raise UsageError(
                 f"{self._line(self.lines[first])} has the origin {name}={given.iloc[first]}, which lies outside row "
-                f"{self.rows[first]:,}: that has {sizes[first]:,} entries along {name}. In all, "
-                f"{plural(len(outside), 'origin')} of {len(origins):,} lie outside. Mend or drop those lines."
+                f"{self.rows[first]:,}: that has {sizes[first]:,} entries along {name}. In all, that is so for "
+                f"{plural(len(outside), 'line')} of {len(origins):,}. Mend or drop those lines."
             )
         return origins.astype(np.int64)
 

@@ -89,7 +89,8 @@ class PatchSamples(Samples):
             raise UsageError(f"prefer takes a field, and {name} is a static variable. List the patches with at.")
         field = self.store.field(name)
         reader = self._readers.get(name) or (BoxReader(self.store, field) if has_axes(field) else None)
-        if reader is None or (cut := self.cuts.get(name) or self.axes.cut_of_field(reader)) is None:
+        cut = self.axes.cut_of_field(reader) if reader else None
+        if reader is None or cut is None or len(cut.moving) < len(self.axes.moving):
             raise UsageError(
                 f"prefer names {name}, which has another shape than {self.largest} along the axes of the patch: a "
                 f"sample of it is {format_shape((reader or field).shape)}, and one of {self.largest} is "
