@@ -1,4 +1,7 @@
-"""Containers for some rows of one field, all with the methods of ``Rows``."""
+"""Containers that hold some rows of one field in memory: dense, text, sparse, ragged or streamed.
+
+All of them have the methods of ``Rows``, so the code that writes or reads a store seldom asks which one it has.
+"""
 
 from collections.abc import Sequence
 
@@ -13,14 +16,18 @@ __all__ = ["Csr", "Dense", "Encoded", "Ragged", "Rows", "Streamed", "Text", "as_
 
 
 def as_rows(values: Array | Rows) -> Rows:
-    """An array whose first axis runs over rows, in its container. Nothing is copied."""
+    """Wrap an array whose first axis runs over rows in ``Dense`` or ``Text``. Nothing is copied."""
     if isinstance(values, Rows):
         return values
     return Text(values) if values.dtype == TEXT else Dense(values)
 
 
 def as_ragged(rows: Rows, axes: int) -> Rows:
-    """Rows of one shape gain or lose axes of length 1: MATLAB's cells add some in front, and it drops the last."""
+    """Turn rows of one shape into ragged rows with ``axes`` axes.
+
+    Axes of length 1 are dropped in front or added at the end, because MATLAB adds such axes in front of a cell's arrays
+    and drops trailing ones.
+    """
     if isinstance(rows, Ragged):
         return rows
     shape = rows.sample_shape[-axes:]
@@ -31,6 +38,6 @@ def as_ragged(rows: Rows, axes: int) -> Rows:
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
-    """Rows of one kind, end to end. A single part is not copied."""
+    """Join rows of one kind end to end. If there is only one part, that part is returned without a copy."""
     first, *others = parts
     return first.followed_by([rows.in_memory() for rows in others]) if others else first

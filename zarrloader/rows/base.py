@@ -1,4 +1,4 @@
-"""What every row container can do."""
+"""``Rows``, the interface that every container in this package implements."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from zarrloader.arrays import Array, DType, Shape
 
 
 class Rows(ABC):
-    """Some rows of one field. No method changes them, and results may share their memory."""
+    """Some rows of one field. No method changes the rows, and a method's result may share their memory."""
 
     __slots__ = ()
 
@@ -23,7 +23,7 @@ class Rows(ABC):
 
     @abstractmethod
     def __getitem__(self, rows: slice | Array) -> Self:
-        """Consecutive rows, or any rows by number."""
+        """Select consecutive rows with a slice, or any rows with an array of their numbers."""
 
     @property
     @abstractmethod
@@ -46,7 +46,7 @@ class Rows(ABC):
 
     @abstractmethod
     def padded(self, count: int) -> Self:
-        """These rows, then blank ones up to ``count``."""
+        """These rows, followed by as many blank rows as it takes to have ``count`` in all."""
 
     @abstractmethod
     def columns(self, wanted: Array) -> Self:
@@ -54,7 +54,7 @@ class Rows(ABC):
 
     @abstractmethod
     def converted(self, convert: Callable[[Array], Array]) -> Rows:
-        """The rows after a change of dtype that leaves zero as zero."""
+        """Apply a change of dtype to the values. ``convert`` must leave zero as zero, since sparse rows omit zeros."""
 
     @abstractmethod
     def reshaped(self, sample_shape: Shape) -> Rows:
@@ -62,7 +62,7 @@ class Rows(ABC):
 
     @abstractmethod
     def to_dense(self, allocate: Callable[[tuple[int, ...], DType], Array] = np.empty) -> Array:
-        """One array of all the rows. ``allocate`` gives C-contiguous memory, if any is needed."""
+        """One array of all the rows. If new memory is needed, ``allocate`` provides it, and it must be C-contiguous."""
 
     @abstractmethod
     def native(self) -> Any:
@@ -73,22 +73,22 @@ class Rows(ABC):
         """For each row, bytes that are equal only for rows that are equal bit for bit."""
 
     def runs(self) -> Iterator[Array]:
-        """The values of all the rows in C order, as flat arrays of any lengths."""
+        """The values of all the rows in C order, as a series of flat arrays. Each such array is called a run."""
         yield self.to_dense().reshape(-1)
 
     def runs_between(self, start: int, stop: int) -> Iterator[Array]:
-        """Some of the values that ``runs`` gives, by their places."""
+        """The values from position ``start`` to ``stop``, counted through all the values that ``runs`` gives."""
         (values,) = self.runs()
         yield values[start:stop]
 
     def in_memory(self) -> Rows:
-        """The same rows with all their values in memory, as all but a ``Streamed`` row have them anyway."""
+        """The same rows with all their values in memory. Only a ``Streamed`` row has to read anything for this."""
         return self
 
     def hashes(self) -> Array:
-        """64 bits for each row."""
+        """A 64-bit hash of each row."""
         return np.fromiter(map(xxh3_64_intdigest, self.row_bytes()), np.uint64, len(self))
 
     def cut(self, sizes: Sequence[int]) -> list[Any]:
-        """Consecutive batches of these sizes, each as ``native`` gives it."""
+        """Cut the rows into consecutive batches of these sizes, each in the form that ``native`` gives."""
         return [self[end - size : end].native() for size, end in zip(sizes, accumulate(sizes))]

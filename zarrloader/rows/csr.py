@@ -1,4 +1,4 @@
-"""Rows that hold only their non-zero values."""
+"""``Csr``, the container for sparse rows, which hold only their non-zero values."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ from zarrloader.rows.dense import Dense
 
 @dataclass(frozen=True)
 class Csr(Rows):
-    """Sparse rows of any dtype, with sorted, distinct indices.
+    """Compressed sparse rows of any dtype. Within a row, the column indices are sorted and distinct.
 
-    SciPy's own class lacks float16, and adds values when it expands them, which loses -0.0.
+    SciPy's own class is not used for this. It lacks float16, and it makes a dense array by adding values to zeros,
+    which turns -0.0 into 0.0.
     """
 
     data: Array
@@ -82,7 +83,7 @@ class Csr(Rows):
         return replace(self, data=convert(self.data)).without_zeros()
 
     def without_zeros(self) -> Csr:
-        """Stored zeros would make equal rows differ in their bytes."""
+        """Drop any zeros that are stored explicitly. With them, two equal rows could have different bytes."""
         kept = nonzero_bits(self.data)
         if kept.all():
             return self
@@ -107,7 +108,7 @@ class Csr(Rows):
     def _as_scipy(self, data: Array) -> Any:
         from scipy.sparse import csr_array
 
-        # The constructor would scan and sometimes copy the arrays.
+        # The arrays are set afterwards, because SciPy's constructor would scan them and sometimes copy them.
         matrix = csr_array((len(self), self.width), dtype=data.dtype)
         index_dtype = np.int32 if len(data) < 2**31 else np.int64
         matrix.data = data

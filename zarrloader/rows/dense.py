@@ -1,4 +1,4 @@
-"""Rows that are one array."""
+"""``Dense`` and ``Text``, the containers for rows that all have one shape and so fit in one NumPy array."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Dense(Rows):
 
 
 class Text(Dense):
-    """One ``str`` a row, or None where it is missing."""
+    """One ``str`` in each row, or None where the text is missing."""
 
     __slots__ = ()
     blank = None

@@ -1,4 +1,4 @@
-"""Rows that differ in size."""
+"""``Ragged`` and ``Encoded``, the containers for rows that differ in size."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ import numpy as np
 from zarrloader.arrays import Array, DType, Shape, expand_ranges, object_array, offsets_of
 from zarrloader.rows.base import Rows
 
-#: From this many values in a row on, copying row by row is quicker than indexing value by value.
+#: If rows have more values than this on average, copying row by row is quicker than indexing value by value.
 _LONG_ROW = 64
 
 
 @dataclass(frozen=True)
 class Ragged(Rows):
-    """Each row's values in C order, end to end. A missing row is an empty one."""
+    """Rows of different shapes, whose values lie end to end in one flat array. A missing row is an empty one."""
 
     values: Array
-    #: Where each row's values begin, and where the last row's end.
+    #: Where each row begins in ``values``, followed by where the last row ends.
     offsets: Array
-    #: A line for each row, and a column for each axis.
+    #: The shape of each row, as a matrix with a column for each axis.
     shapes: Array
 
     @classmethod
@@ -36,7 +36,7 @@ class Ragged(Rows):
 
     @classmethod
     def with_gaps(cls, samples: Sequence[Array | None], dtype: DType, shape: Shape) -> Ragged:
-        """A sample that is None has no length along the axes that vary."""
+        """Like ``of``, but a sample may be None. Such a row gets the length 0 along the axes that vary."""
         missing = np.zeros([size or 0 for size in shape], dtype)
         return cls.of([missing if sample is None else sample for sample in samples], dtype, len(shape))
 
@@ -47,7 +47,7 @@ class Ragged(Rows):
 
     @classmethod
     def of_entries(cls, entries: Array, offsets: Array) -> Ragged:
-        """Rows that lie end to end along the first axis of ``entries``, on which ``offsets`` count."""
+        """Make rows that differ only along their first axis. Row i is ``entries[offsets[i] : offsets[i + 1]]``."""
         shapes = np.empty((len(offsets) - 1, entries.ndim), np.int64)
         shapes[:, 0] = offsets[1:] - offsets[:-1]
         shapes[:, 1:] = entries.shape[1:]
@@ -104,7 +104,7 @@ class Ragged(Rows):
         return type(self)(self.values, np.pad(self.offsets, more, "edge"), np.pad(self.shapes, (more, (0, 0))))
 
     def cropped(self, axis: int, most: int) -> Ragged:
-        """With the first ``most`` entries of each row along an axis."""
+        """Keep only the first ``most`` entries of each row along an axis."""
         if self.shapes[:, axis].max(initial=0) <= most:
             return self
         if axis:
@@ -121,7 +121,7 @@ class Ragged(Rows):
         return replace(self, values=convert(self.values))
 
     def reshaped(self, sample_shape: Shape) -> Rows:
-        """The shapes are the rows' own, so they stay."""
+        """Return the rows unchanged, because each ragged row has a shape of its own."""
         return self
 
     def runs(self) -> Iterator[Array]:
@@ -137,7 +137,7 @@ class Ragged(Rows):
         return [row.reshape(shape) for row, shape in zip(rows, self.shapes.tolist())]
 
     def to_dense(self, allocate: Callable[[tuple[int, ...], DType], Array] = np.empty) -> Array:
-        """Only for rows that happen to have one shape."""
+        """This works only if the rows happen to have one shape."""
         if None in (shape := self.sample_shape):
             raise ValueError("its samples differ in shape")
         return self.values.reshape(len(self), *shape)
@@ -151,7 +151,10 @@ class Ragged(Rows):
 
 
 class Encoded(Ragged):
-    """Images or sounds as the bytes of their files. ``shapes`` are those that they decode to, followed by zeros."""
+    """Images or sounds, held as the bytes of their files.
+
+    ``shapes`` has the shape that each file decodes to, padded with zeros to the same number of axes for all.
+    """
 
     def samples(self) -> list[Array]:
         return self.flat_rows()

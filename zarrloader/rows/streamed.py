@@ -1,4 +1,8 @@
-"""A row that is too large to hold."""
+"""``Streamed``, the container for a single row that is too large to hold in memory, such as a volume.
+
+Sources and stores give such a row, and the writer takes its values in runs: short flat arrays that follow one another
+in C order.
+"""
 
 from __future__ import annotations
 
@@ -16,19 +20,19 @@ from zarrloader.rows.base import Rows
 from zarrloader.rows.dense import Dense
 from zarrloader.rows.ragged import Ragged
 
-#: A larger row is streamed wherever its source allows. Nothing that is written depends on this.
+#: A larger row is streamed wherever its source allows. This limit has no effect on the bytes that are written.
 MOST_HELD_BYTES = 32 << 20
-#: A run has one value for so many of those bytes, so that it stays small in any type.
+#: A run has ``MOST_HELD_BYTES`` divided by this many values, so that it stays small whatever its dtype.
 _HELD_BYTES_PER_RUN_VALUE = 32
 
 
 def is_large(row_bytes: Any) -> Any:
-    """For a size, or for an array of them."""
+    """Whether a row of this size is streamed. ``row_bytes`` may also be an array of sizes."""
     return row_bytes > MOST_HELD_BYTES
 
 
 def held_bytes(row_bytes: float) -> float:
-    """What a row that can be streamed counts for in a memory budget, which allows for several copies of each row."""
+    """The size that a memory budget should assume for a row. A streamed row counts as the part of it that is held."""
     return MOST_HELD_BYTES / 2 if is_large(row_bytes) else row_bytes
 
 
@@ -43,10 +47,12 @@ def runs_of(values: Array) -> Iterator[Array]:
 
 
 class Streamed(Rows):
-    """One row of numbers, whose values are read anew whenever they are needed. It is alone in its slab.
+    """One row of numbers, whose values are read from their source again whenever they are needed.
 
-    ``read`` gives arrays of any shapes that, each in C order and end to end, are the row in C order. Methods that
-    have no way to stream hold the row, and then answer as ``Dense`` does, or as ``Ragged`` if the row ``is_ragged``.
+    ``read`` gives the row's values as arrays of any shapes. Flattened and joined, those arrays are the row in C order.
+
+    A method that cannot work on a stream first loads the whole row. It then behaves like that of ``Dense``, or like
+    that of ``Ragged`` if ``is_ragged`` is set. Callers avoid this by never putting other rows beside a streamed one.
     """
 
     __slots__ = ("_dtype", "_hash", "_read", "_read_box", "is_ragged", "shape")
@@ -65,7 +71,7 @@ class Streamed(Rows):
 
     @classmethod
     def of_boxes(cls, shape: tuple[int, ...], dtype: DType, read_box: Callable[[Box], Iterable[Array]]) -> Streamed:
-        """``read_box`` gives any part of the row, as ``read`` gives all of it."""
+        """Make a row from a function that reads any box of it, where a box is a slice along each axis."""
         return cls(shape, dtype, partial(read_box, whole_box(shape)), read_box=read_box)
 
     @classmethod
@@ -77,7 +83,7 @@ class Streamed(Rows):
         return cls.of_boxes(shape, dtype, read_box)
 
     def runs(self) -> Iterator[Array]:
-        # Hashing on the way costs little, and saves reading the row again for its hash.
+        # Hashing the values as they pass costs little, and saves reading the row a second time for its hash.
         hasher, count = xxh3_64(self.shapes.tobytes() if self.is_ragged else b""), 0
         for run in chain.from_iterable(map(runs_of, self._read())):
             hasher.update(as_bytes(run).data)
@@ -135,12 +141,12 @@ class Streamed(Rows):
 
     @property
     def shapes(self) -> Array:
-        """As ``Ragged`` has them."""
+        """The row's shape, in the form of ``Ragged.shapes``."""
         return np.array([self.shape], np.int64)
 
     @property
     def nbytes(self) -> int:
-        """As if it were held, so that nothing gathers further rows beside it."""
+        """The size that the row would have in memory. Callers that collect rows up to a size thus stop at this one."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def copy(self) -> Any:
@@ -181,7 +187,7 @@ class Streamed(Rows):
 
 
 def _box_around(start: int, stop: int, shape: tuple[int, ...]) -> Box:
-    """The smallest box that has these values, and whose own follow one another in C order."""
+    """The smallest box that contains the values from ``start`` to ``stop``, and that is contiguous in C order."""
     box = list(whole_box(shape))
     for axis, (first, last) in enumerate(np.unravel_index([start, stop - 1], shape)):
         box[axis] = slice(int(first), int(last) + 1)

@@ -1,4 +1,8 @@
-"""Bytes in and out: local folders and fsspec URLs behind one interface."""
+"""Reads and writes bytes in local folders, in buckets and on web servers, all behind the interface ``Storage``.
+
+This package knows nothing of rows or fields. ``store`` builds repositories on it, and ``sources`` reads input files
+through it.
+"""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The interface that local and remote storage share."""
+"""``Storage``, the interface that local folders and buckets share, and the types that its methods take and give."""
 
 from __future__ import annotations
 
@@ -11,25 +11,28 @@ from xxhash import xxh3_64_intdigest
 
 from zarrloader.storage.parallel import REQUESTS_IN_FLIGHT
 
-#: Appends buffers to the object that is being written.
+#: A function that appends some buffers to the object that is being written.
 Write = Callable[[Sequence[Any]], None]
 
 
 class ObjectInfo(NamedTuple):
+    """What a listing says about one object, which is a file on a disk or an object in a bucket."""
+
     size: int
-    #: Changes whenever the object does, unless someone sets its time back. Empty where a server does not tell.
+    #: A text that changes whenever the object does, unless someone sets the object's time back. It is empty if the
+    #: server gives no such information.
     stamp: str
     modified: float
-    #: For a symbolic link that leads nowhere: its target.
+    #: If the object is a symbolic link that leads nowhere, this is the link's target.
     dead_link: str | None = None
-    #: The ctime of a local file, which nobody can set back. A copy has another, so no store records it.
+    #: The ctime of a local file, which nobody can set back. Stores do not record it, because copying changes it.
     touched: int = 0
-    #: A ``Content-Encoding``, under which the size is not that of what a download gives.
+    #: The object's ``Content-Encoding``. If it has one, ``size`` is not the size of what a download gives.
     encoding: str | None = None
 
     @property
     def version(self) -> int:
-        """Tells whether an object has changed during one run."""
+        """A number by which to notice, within one run, that the object has changed. It is never stored."""
         return xxh3_64_intdigest(f"{self.size} {self.stamp} {self.touched}".encode())
 
 
@@ -40,13 +43,13 @@ class ByteRange(NamedTuple):
 
 
 class ByteReader(ABC):
-    """Byte ranges of one object. A range past the end comes back short."""
+    """Reads byte ranges of one object. A range that reaches past the object's end gives fewer bytes."""
 
     @abstractmethod
     def read(self, start: int, count: int) -> bytes: ...
 
     def read_into(self, start: int, buffers: Sequence[Any]) -> int:
-        """Fill byte buffers in turn, and return how many bytes there were."""
+        """Fill the buffers one after another with the bytes from ``start`` on, and return how many bytes were read."""
         data = memoryview(self.read(start, sum(map(len, buffers))))
         at = 0
         for buffer in buffers:
@@ -72,9 +75,9 @@ class Storage(ABC):
     Whatever a method has changed survives a power cut once it returns.
     """
 
-    #: The root, free of credentials.
+    #: The path or URL of the root, without any credentials.
     url: str
-    #: Whether a request has a network's latency.
+    #: Whether requests go over a network, and so have its latency.
     remote: bool
 
     @property
@@ -83,6 +86,7 @@ class Storage(ABC):
         return REQUESTS_IN_FLIGHT if self.remote else 1
 
     def name(self, key: str) -> str:
+        """The full path or URL of a key, for messages and for libraries that open files themselves."""
         return f"{self.url.rstrip('/')}/{key}" if key else self.url
 
     @abstractmethod
@@ -92,12 +96,16 @@ class Storage(ABC):
     def read(self, key: str) -> bytes: ...
 
     def try_ranges(self, ranges: Sequence[ByteRange]) -> Sequence[Any]:
-        """A buffer for each range, where there is a quick way to get many. Where it is None, ask a ``ByteReader``."""
+        """Try to fetch many ranges at once.
+
+        The result has a buffer for each range, or None if this storage has no quick way or the quick way failed. The
+        caller then reads that range with ``open``.
+        """
         return [None] * len(ranges)
 
     @abstractmethod
     def stat(self, key: str) -> ObjectInfo | None:
-        """The entry of an object; None for a folder or a missing key."""
+        """The size and time of an object. The result is None if the key is missing or names a folder."""
 
     @abstractmethod
     def list(self, folder: str = "") -> dict[str, ObjectInfo]:
@@ -109,21 +117,21 @@ class Storage(ABC):
 
     @abstractmethod
     def is_empty(self, ignoring: str) -> bool:
-        """Whether nothing is at the root, apart from one folder."""
+        """Whether the root holds nothing, apart from the folder named ``ignoring``."""
 
     @abstractmethod
     def child(self, folder: str) -> Storage: ...
 
     @abstractmethod
     def writer(self, key: str) -> AbstractContextManager[Write]:
-        """Stream an object. It appears whole when the block ends, or not at all."""
+        """Write an object piece by piece. The object appears whole when the ``with`` block ends, or not at all."""
 
     @abstractmethod
     def write(self, key: str, data: bytes) -> None:
         """Replace a small object atomically."""
 
     def write_unflushed(self, key: str, buffers: Sequence[Any]) -> None:
-        """Replace an object atomically, without waiting for a disk. A power cut may lose or damage it."""
+        """Replace an object atomically, without waiting for the disk. A power cut may lose or damage the object."""
         with self.writer(key) as write:
             write(buffers)
 
@@ -133,15 +141,15 @@ class Storage(ABC):
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
-        """Remove objects. Missing ones are fine."""
+        """Remove objects. It is no error if some are missing."""
 
     @abstractmethod
     def move(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """Rename objects. After a crash each is under its old key, its new key, or both."""
+        """Rename objects. After a crash, each object is under its old key, its new key, or both."""
 
     def require_writable(self) -> None:  # noqa: B027
-        """Raise if it is of a kind that can only be read."""
+        """Raise an error if this kind of storage can only be read, as a web server can."""
 
     def scratch(self) -> str | None:
-        """The folder for large temporary files; None for the system's."""
+        """The folder for large temporary files, or None if they should go to the system's temporary folder."""
         return None

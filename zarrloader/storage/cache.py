@@ -1,8 +1,11 @@
-"""A local cache of byte ranges under a hard size cap, shared by any number of processes.
+"""The cache behind ``cache_dir``: byte ranges of a bucket's objects on a local disk, up to a fixed size.
 
-An object is cached as files of one segment each, filled in place as ranges arrive. The caller says where segments
-begin, so that each holds whole chunks, which the kernel reads straight from the files. Nothing records which bytes
-are present: a hole fails the caller's checksum just as damage does, and costs a fetch.
+Any number of processes may share one cache. An object is cached in segments of about 1 MB. Each segment is a file,
+which is filled in as ranges arrive. The caller (``store/reads.py``) chooses where segments begin, so that each holds
+whole chunks, which the kernel reads straight from the files.
+
+Nothing records which bytes of a segment are present. A chunk that is absent fails its checksum just as a damaged one
+does, and is then fetched.
 """
 
 from __future__ import annotations
@@ -20,18 +23,19 @@ from zarrloader.storage.exclusive import locked
 from zarrloader.storage.local import disk_error
 from zarrloader.text import notice
 
-#: Room is counted, granted and freed in files of about this size.
+#: Space is counted, allocated and freed in files of about this size.
 SEGMENT_BYTES = 1 << 20
-#: A segment's file: the owner, the object, and where in it the segment starts.
+#: The name of a segment's file: the owner, the object's digest, and the segment's offset in the object.
 _NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+")
-#: The ledger holds the bytes in use. The count is written twice, so that a damaged ledger is noticed.
+#: The ledger is the file ``used``, which has the number of bytes in use. It has that number twice, so that damage is
+#: noticed.
 _COUNT_DIGITS = 16
 _LEDGER_BYTES = 2 * _COUNT_DIGITS
 #: Listing the folder is slow, so a cache that was found full is not listed again for this long.
 _RECOUNT_SECONDS = 60
-#: Eviction goes on down to this share of the capacity, so that one listing serves many segments.
+#: Eviction frees space down to this share of the capacity, so that one listing makes room for many segments.
 _EVICT_TO = 0.8
-#: By owner and folder, so that an erase finds the caches of other ``Repository`` objects too.
+#: The caches of this process, by owner and folder. With it, an erase finds the caches of other ``Repository`` objects.
 _opened: dict[tuple[str, str], Cache] = {}
 
 
@@ -43,9 +47,10 @@ class CacheSegment(NamedTuple):
 
 
 class Cache:
-    """Ranges of the objects of one ``owner``. When full, it evicts only other owners' idle segments.
+    """Caches the objects of one ``owner``, which is a repository. A full cache evicts only other owners' idle segments.
 
-    Each epoch visits all the data in a new order, so replacing an owner's own segments gains no hit.
+    Each epoch visits all the data in a new order, so replacing some of the owner's segments with others would give no
+    more hits.
     """
 
     def __init__(self, folder: str, capacity: int, owner: str) -> None:
@@ -63,17 +68,17 @@ class Cache:
 
     @staticmethod
     def opened_here(owner: str) -> list[Cache]:
-        """One for each folder in which this process has cached an owner's objects."""
+        """A cache for each folder in which this process has cached the owner's objects."""
         return [cache for (whose, _), cache in list(_opened.items()) if whose == owner]
 
     def keep_only(self, names: Collection[str]) -> None:
-        """Delete the owner's other objects."""
+        """Delete the owner's cached objects, except for those with these digests."""
         try:
             with suppress(FileNotFoundError), locked(os.path.join(self._folder, "used")) as ledger:
                 segments = (name.split("-") for name in os.listdir(self._folder) if _NAME.fullmatch(name))
                 for owner, name, start in segments:
                     if owner == self._owner and name not in names:
-                        os.ftruncate(ledger, 0)  # so that the next to add a segment counts afresh
+                        os.ftruncate(ledger, 0)  # the next process that adds a segment then counts the bytes again
                         os.unlink(self._path(name, int(start)))
         except OSError as error:
             notice(f"The cache {self._folder} may still hold erased rows: {error.strerror}. Delete that folder.")
@@ -82,16 +87,17 @@ class Cache:
         return os.fsencode(f"{self._folder}/{self._owner}-{name}-{start}")
 
     def paths(self, segments: Iterable[CacheSegment]) -> tuple[bytes, ...]:
-        """The files to read. They may be missing, or have holes."""
+        """The paths of the segments' files. A file may be missing, or only partly filled."""
         paths = tuple(self._path(name, start) for name, start, _ in segments)
-        for path in set(paths).difference(self._touched):  # once is enough to show others that it is not idle
+        # A file's new time shows other processes that it is in use. Setting it once is enough.
+        for path in set(paths).difference(self._touched):
             with suppress(OSError):
                 os.utime(path)
         self._touched.update(paths)
         return paths
 
     def write(self, parts: Sequence[tuple[CacheSegment, int, Any]]) -> None:
-        """Keep buffers at offsets in their segments, as far as there is room. Never fails."""
+        """Write each buffer at an offset in its segment, as far as there is room. This never raises an error."""
 
         def write_existing(parts: Sequence[tuple[CacheSegment, int, Any]]) -> list[int]:
             segments, offsets, buffers = zip(*parts)
@@ -104,7 +110,7 @@ class Cache:
                 write_existing(new)
 
     def _admit(self, sizes: dict[bytes, int]) -> None:
-        """Create those of the files that there is room for."""
+        """Create as many of these files, each with its size, as there is room for."""
         with locked(os.path.join(self._folder, "used")) as ledger:
             used = _read_count(ledger)
             if used is None or used + sum(sizes.values()) > self._capacity:
@@ -113,21 +119,21 @@ class Cache:
             for path, size in sizes.items():
                 if used + size <= self._capacity:
                     fitting[path], used = size, used + size
-            # Counting before creating means that a crash can only overcount.
+            # The count is written before the files are created, so a crash can leave it too high but never too low.
             _write_count(ledger, used)
             errors = kernel.create_files(list(fitting), list(fitting.values()))
             if made_by_others := sum(size for size, error in zip(fitting.values(), errors) if error == errno.EEXIST):
                 _write_count(ledger, used - made_by_others)
 
     def _make_room(self, size: int) -> int:
-        """Count afresh, evict the oldest segments if ``size`` more bytes do not fit, and return the bytes in use."""
+        """Count the bytes again, evict old segments if ``size`` more do not fit, and return the bytes in use."""
         with os.scandir(self._folder) as items:
             segments = [(item.stat(), item) for item in items if _NAME.fullmatch(item.name)]
         used = sum(status.st_size for status, _ in segments)
         if used + size <= self._capacity:
             return used
         for status, item in sorted(segments, key=lambda pair: pair[0].st_mtime):
-            over_the_cap = used > self._capacity  # it was filled under a larger one
+            over_the_cap = used > self._capacity  # the cache was filled under a larger limit
             idle = status.st_mtime < self._opened_at and not item.name.startswith(self._owner)
             crowded = used + size > _EVICT_TO * self._capacity
             if over_the_cap or (idle and crowded):
@@ -139,7 +145,7 @@ class Cache:
 
 
 def _read_count(ledger: int) -> int | None:
-    """The bytes in use; None if the ledger is new or damaged."""
+    """The number of bytes in use, or None if the ledger is new or damaged."""
     record = os.pread(ledger, _LEDGER_BYTES, 0)
     count, copy = record[:_COUNT_DIGITS], record[_COUNT_DIGITS:]
     return int(count) if count.isdigit() and count == copy else None

@@ -1,4 +1,4 @@
-"""An fsspec file system for each process, and the event loop that they run on."""
+"""Opens one fsspec file system for each URL and process, and keeps credentials out of its error messages."""
 
 from __future__ import annotations
 
@@ -13,17 +13,18 @@ from typing import Any
 from zarrloader.errors import StorageError
 from zarrloader.storage.locations import WEB_PROTOCOLS, login_of, protocol_of, split_query
 
-#: Each family's driver is installed by our extra of that name.
+#: The family of each protocol. A family's driver is installed by the zarrloader extra of the same name.
 _FAMILIES = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
-#: botocore keeps 10 connections, far fewer than our requests in flight. aiohttp heeds HTTP_PROXY only if it is told to.
+#: Settings that each driver needs. botocore keeps only 10 connections, far fewer than we have requests in flight, and
+#: aiohttp uses HTTP_PROXY only if it is told to.
 _DEFAULTS: dict[str, tuple[str, dict[str, Any]]] = {
     "s3": ("config_kwargs", {"max_pool_connections": 64}),
     "gcs": ("session_kwargs", {"trust_env": True}),
     "http": ("client_kwargs", {"trust_env": True}),
 }
-#: A shorter option is a setting and no secret, and hiding it would garble the message.
+#: A shorter option value is taken to be a setting and not a secret. Hiding it would garble the message.
 _SHORTEST_SECRET = 6
-#: Characters of a driver's error that a message repeats.
+#: Our messages quote at most this many characters of a driver's error.
 _MOST_QUOTED = 300
 
 # gcsfs logs a traceback for each error that it also raises.
@@ -34,7 +35,7 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 
 def _forget_after_fork() -> None:
-    """A child has neither the loop's thread nor the one that may have held the lock."""
+    """A forked child inherits neither the event loop's thread nor a thread that may have held the lock."""
     global _lock, _loop
     _lock = threading.Lock()
     _loop = None
@@ -44,7 +45,7 @@ os.register_at_fork(after_in_child=_forget_after_fork)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop:
-    # Sharing fsspec's loop with zarr's clients ends in a traceback at exit.
+    # We run our own loop, because sharing fsspec's with zarr-python's clients causes a traceback at exit.
     global _loop
     if _loop is None:
         _loop = asyncio.new_event_loop()
@@ -53,7 +54,7 @@ def _running_loop() -> asyncio.AbstractEventLoop:
 
 
 def family_of(url: str) -> str:
-    """One of gcs, s3 and http. It is empty for any other kind of URL."""
+    """The URL's family: "gcs", "s3" or "http", or an empty text for any other kind of URL."""
     return _FAMILIES.get(protocol_of(url), "")
 
 
@@ -110,7 +111,7 @@ class Connection:
         try:
             if protocol in WEB_PROTOCOLS:
                 return driver(self._url, **options)
-            # What fsspec.url_to_fs does, which would choose the class by itself.
+            # fsspec.url_to_fs does the same, but it would not let us choose the class.
             return driver(**driver._get_kwargs_from_urls(self._url) | options)  # noqa: SLF001
         except Exception as error:
             raise StorageError(

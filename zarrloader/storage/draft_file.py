@@ -1,4 +1,7 @@
-"""A file for a library that seeks while it writes. The file gets its name only once it is whole."""
+"""``DraftFile``, a file that a library may seek in while it writes, and that gets its name only once it is complete.
+
+Exports are written through it, to a disk or to a bucket.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ _DESCRIPTORS = "/proc/self/fd"
 
 
 class DraftFile:
-    """On Linux it has no name at all until ``publish``, so that even a killed process leaves nothing behind."""
+    """A context manager whose ``file`` becomes the object ``key`` if ``publish`` is called, and is discarded otherwise.
+
+    On Linux the file has no name at all until then, so even a killed process leaves nothing behind.
+    """
 
     file: IO[bytes]
 
@@ -37,7 +43,7 @@ class DraftFile:
         folder = os.path.dirname(self._path)
         make_folder(folder)
         if os.path.isdir(_DESCRIPTORS):
-            with suppress(AttributeError, OSError):  # not every system and mount has such files
+            with suppress(AttributeError, OSError):  # not every system and mount supports files without a name
                 return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
         file = open(self._temporary, "x+b")  # noqa: SIM115
         self._has_a_name = True
@@ -57,11 +63,14 @@ class DraftFile:
         flush_folder(os.path.dirname(self._path))
 
     def _take_a_name(self) -> bool:
-        """The temporary one, since a link cannot replace a file. False where links are refused."""
-        os.fsync(self.file.fileno())  # first, so that the temporary name lasts only a moment
+        """Link the nameless file to its temporary name, and return whether the file system allowed that.
+
+        It cannot be linked straight to its final name, because a link cannot replace an existing file.
+        """
+        os.fsync(self.file.fileno())  # done first, so that the temporary name exists only for a moment
         descriptors = os.open(_DESCRIPTORS, os.O_RDONLY)
         with suppress(OSError):
-            # Only with a folder's descriptor does Python follow the link that stands for the file.
+            # Python follows the link in /proc that stands for the file only if it is given a folder's descriptor.
             os.link(str(self.file.fileno()), self._temporary, src_dir_fd=descriptors)
             self._has_a_name = True
         os.close(descriptors)

@@ -1,4 +1,4 @@
-"""What it takes for a file and its name to survive a power cut."""
+"""The system calls that make a local file, and its name, survive a power cut."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from zarrloader.storage.exclusive import is_unsupported
 
 
 def make_folder(folder: str) -> None:
-    """With its parents, each of which is flushed once it has its entry."""
+    """Create a folder and any missing parents, and flush each parent once it has the new entry."""
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
         make_folder(parent)
@@ -20,7 +20,7 @@ def make_folder(folder: str) -> None:
 
 
 def flush_folder(folder: str) -> None:
-    """A new name, or the loss of one, is on the disk only when its folder is."""
+    """Flush a folder. Until then, a power cut may undo the creation, renaming or deletion of a file in it."""
     try:
         fd = os.open(folder, os.O_RDONLY)
         try:
@@ -33,6 +33,10 @@ def flush_folder(folder: str) -> None:
 
 
 def start_write_back(fd: int, start: int, count: int) -> None:
-    """Python has no sync_file_range. This advice starts the same writes, and drops no page that is still dirty."""
+    """Ask the system to start writing a range to the disk, without waiting for it.
+
+    Python has no ``sync_file_range``. ``POSIX_FADV_DONTNEED`` starts the same writes, and keeps the pages that are
+    still dirty.
+    """
     with suppress(AttributeError, OSError):
         os.posix_fadvise(fd, start, count, os.POSIX_FADV_DONTNEED)

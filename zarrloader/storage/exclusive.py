@@ -1,4 +1,7 @@
-"""One winner among processes, also on mounts without hard links or locks, such as gcsfuse and SMB."""
+"""Lets exactly one of several processes create a file or hold a lock.
+
+Everything here also works on mounts that have no hard links or no locks, such as gcsfuse and SMB.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-#: How mounts say that they lack a call.
+#: The errors with which various mounts say that they do not support a system call.
 _UNSUPPORTED = {
     *(errno.EPERM, errno.EACCES, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP),
     *(errno.EINVAL, errno.ENOLCK, errno.EMLINK, errno.EXDEV),
 }
 _TEMPORARY = re.compile(r"(^|/)\.([^/]+)\.[0-9a-f]{12}\.tmp$")
 _LONGEST_PAUSE_SECONDS = 0.02
-#: A lock file that has not gone for this long was left by a process that died.
+#: A lock file that is older than this was left by a process that died.
 _STALE_SECONDS = 10
 
 
@@ -33,12 +36,15 @@ def temporary_beside(path: str) -> str:
 
 
 def final_name(path: str) -> str:
-    """The path that a file from ``temporary_beside`` was going to get. Any other path is its own."""
+    """The path that a file from ``temporary_beside`` was going to get. Any other path is returned as it is."""
     return _TEMPORARY.sub(r"\1\2", path)
 
 
 def name_unless_taken(temporary: str, path: str) -> None:
-    """Give a whole file its name, and never replace what has it. A rival may make this leave the name unused."""
+    """Give a finished temporary file its final name, unless a file has that name already.
+
+    If two processes try at the same moment, both may fail and leave the name unused. The caller then tries again.
+    """
     try:
         os.link(temporary, path)
     except (FileExistsError, FileNotFoundError):
@@ -50,10 +56,10 @@ def name_unless_taken(temporary: str, path: str) -> None:
 
 
 def _rename_unless_taken(temporary: str, path: str) -> None:
-    """Delete the rivals' temporary files, look that the name is free, and only then rename.
+    """Without hard links: delete other processes' temporary files, check that the name is free, and then rename.
 
-    Of two rivals, the one that lists later sees the other's file. It either deletes that before it is renamed, or
-    finds the name taken. There is no lock that a killed process could leave behind.
+    Of two competing processes, the one that lists the folder later sees the other's file. It either deletes that file
+    before the file is renamed, or finds the name taken. This needs no lock, which a killed process could leave behind.
     """
     folder, name = os.path.split(path)
     for other in os.listdir(folder):
@@ -66,12 +72,12 @@ def _rename_unless_taken(temporary: str, path: str) -> None:
 
 
 def pause(longest_seconds: float = _LONGEST_PAUSE_SECONDS) -> None:
-    """For a random time, so that rivals drift apart."""
+    """Sleep for a random time, so that competing processes do not try again at the same moment."""
     time.sleep(random.Random().uniform(0, longest_seconds))
 
 
 def has_hard_links(path: str) -> bool:
-    """Tried on an existing file."""
+    """Whether the file system supports hard links. ``path`` is an existing file to try it on."""
     second_name = temporary_beside(path)
     try:
         os.link(path, second_name)
@@ -85,7 +91,7 @@ def has_hard_links(path: str) -> bool:
 
 @contextmanager
 def locked(path: str) -> Iterator[int]:
-    """A file's descriptor, for a moment in which no other process has it."""
+    """Open a file and give its descriptor, while no other process can do the same. Meant for short tasks."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
@@ -93,14 +99,14 @@ def locked(path: str) -> Iterator[int]:
         os.close(fd)
         if not is_unsupported(error):
             raise
-        # Opened again under the lock, since that is when such mounts fetch a file's content.
+        # The file is opened again under the lock, because such mounts fetch a file's content when it is opened.
         with _lock_file(f"{path}.lock"), open(path, "r+b", buffering=0) as file:
             yield file.fileno()
         return
     try:
         yield fd
     finally:
-        fcntl.flock(fd, fcntl.LOCK_UN)  # closing alone would leave it held by a forked child
+        fcntl.flock(fd, fcntl.LOCK_UN)  # if we only closed the file, a forked child would keep the lock
         os.close(fd)
 
 

@@ -1,4 +1,4 @@
-"""A folder on a local disk."""
+"""``LocalStorage``, the ``Storage`` for a folder on a local disk or a mount."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from zarrloader.storage.exclusive import name_unless_taken, pause, temporary_bes
 from zarrloader.text import notice
 
 _MOST_BUFFERS = 1024  # IOV_MAX
-#: What the system itself leaves in a folder that its owner thinks of as empty.
+#: The operating system puts these in folders that their owner thinks of as empty.
 _SYSTEM_NAMES = {".DS_Store", "lost+found"}
-#: A long file is handed to the disk this much at a time, so that little is left to wait for at its end.
+#: A large file is sent to the disk in steps of this size, so that its final flush has little left to wait for.
 _WRITE_BACK_BYTES = 8 << 20
-#: The failures that are the machine's, and no fault of a file or a path.
+#: The next step for each error that is caused by the state of the machine, and not by a file or a path.
 REMEDIES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
     **dict.fromkeys((errno.EMFILE, errno.ENFILE), "Close other files or raise the limit (`ulimit -n`)"),
@@ -36,7 +36,7 @@ def disk_error(verb: str, path: str, error: OSError) -> StorageError:
 
 @contextmanager
 def _explained(verb: str, path: str) -> Iterator[None]:
-    """Raise only the errors that ``Storage`` promises."""
+    """Turn any ``OSError`` into one of the two errors that ``Storage`` promises."""
     try:
         yield
     except OSError as error:
@@ -54,7 +54,7 @@ def _flush(folders: Iterable[str], changed: str) -> None:
 
 
 def _transfer(call: Callable[[Sequence[Any], int], int], buffers: Sequence[Any]) -> int:
-    """Repeat a vectored system call, which may stop early, until the buffers or the file end."""
+    """Repeat ``preadv`` or ``writev``, which may stop early, until the buffers are used up or the file ends."""
     rest = [buffer for buffer in buffers if len(buffer)]
     done = 0
     while rest:
@@ -83,7 +83,7 @@ class FileReader(ByteReader):
         try:
             self._fd = os.open(path, os.O_RDONLY)
         except OSError:
-            with _explained("read", path):  # only now, since it takes as long as opening does
+            with _explained("read", path):  # entered only after a failure, because entering takes as long as opening
                 raise
 
     def read(self, start: int, count: int) -> bytes:
@@ -100,7 +100,7 @@ class FileReader(ByteReader):
 
     def read_into(self, start: int, buffers: Sequence[Any]) -> int:
         try:
-            # One call nearly always does it, and then no buffer needs to be looked at again.
+            # One call nearly always reads everything, which saves going through the buffers again.
             if len(buffers) <= _MOST_BUFFERS:
                 count = os.preadv(self._fd, buffers, start)
                 if count == sum(map(len, buffers)):
@@ -118,7 +118,7 @@ def _entry(status: os.stat_result) -> ObjectInfo:
 
 
 def dead_link(path: str) -> ObjectInfo | None:
-    """The entry of a symbolic link that leads nowhere; None for anything else."""
+    """Describe a symbolic link that leads nowhere. The result is None for any other path."""
     if os.path.exists(path):
         return None
     try:
@@ -169,7 +169,7 @@ class LocalStorage(Storage):
                         found[key] = _entry(item.stat())
                     except FileNotFoundError:
                         continue
-                elif entry := dead_link(item.path):  # it is listed, so that it is reported and not passed over
+                elif entry := dead_link(item.path):  # listed, so that an ingest reports it and does not skip it
                     found[key] = entry
 
     def keys_without_following(self, folder: str = "") -> Sequence[str]:
@@ -196,7 +196,7 @@ class LocalStorage(Storage):
 
     @contextmanager
     def _staged(self, key: str, publish: Callable[[str, str], None], flushes: bool = True) -> Iterator[Write]:
-        """Write a temporary file beside the key's, and have ``publish`` give it its name once it is on the disk."""
+        """Write a temporary file beside the key's file. Once it is on the disk, ``publish`` gives it the final name."""
         path = self.name(key)
         folder, temporary = os.path.dirname(path), temporary_beside(path)
         with _explained("write", path):
@@ -242,11 +242,12 @@ class LocalStorage(Storage):
             try:
                 with self._staged(key, name_unless_taken) as write:
                     write([data])
-            except NotFlushed as error:  # creating is how a manifest is committed, so the caller must learn who won
+            # A manifest is committed by creating a file, so the caller must still learn whether it won.
+            except NotFlushed as error:
                 notice(f"{self.name(key)} may not survive a power cut. {error}")
             with suppress(FileNotFoundError):
                 return self.read(key) == data
-            pause()  # two rivals have stopped each other
+            pause()  # two competing processes have both failed
 
     def delete(self, keys: Iterable[str]) -> None:
         keys = list(keys)
@@ -266,7 +267,7 @@ class LocalStorage(Storage):
         self._flush_and_prune([old for old, _ in pairs])
 
     def _flush_and_prune(self, gone: Sequence[str]) -> None:
-        """Folders that have lost their last object go too, as in a bucket."""
+        """Flush the folders of removed objects, and remove the folders that are now empty, as a bucket would."""
         folders = {os.path.dirname(key) for key in gone}
         try:
             _flush(map(self.name, folders), self.url)

@@ -1,7 +1,8 @@
-"""The mark by which an export is known again.
+"""Marks an exported file as ours, so that a later export may replace it.
 
-Libraries carry metadata along when they save a file again, so a fixed text would also be in the file to which the user
-has added a day's work. The mark therefore has a digest of the whole file, and counts only while that fits.
+A fixed text would not do as the mark. Libraries keep a file's metadata when they save it again, so the text would also
+be in a file to which the user has added a day's work. The mark therefore contains a digest of the whole file, and it is
+valid only while that digest matches.
 """
 
 from __future__ import annotations
@@ -16,13 +17,13 @@ from zarrloader.arrays import spans
 
 LABEL, _DIGITS = b"zarrloader export ", 32
 BLANK_MARK = LABEL + b"0" * _DIGITS
-#: The mark lies within this much of the file's end. In Parquet, three bytes for each column follow it.
+#: The mark lies within this many bytes of the file's end. In Parquet, three bytes for each column follow it.
 _TAIL_BYTES = 1 << 20
-#: Or within this much of its start, as in NIfTI's header.
+#: Otherwise the mark lies within this many bytes of the file's start, as it does in NIfTI's header.
 HEAD_BYTES = 512
 _READ_BYTES = 8 << 20
 
-#: Takes the start and the number of some bytes of a file, and gives those bytes.
+#: A function that takes an offset and a count, and returns those bytes of a file.
 Read = Callable[[int, int], bytes]
 
 
@@ -35,7 +36,7 @@ def reader_of(file: IO[bytes]) -> Read:
 
 
 def complete_mark(file: IO[bytes]) -> None:
-    """Put the digest into the blank mark of a finished file."""
+    """Replace the zeros of ``BLANK_MARK`` in a finished file with the file's digest."""
     size, read = file.seek(0, os.SEEK_END), reader_of(file)
     place = _place_of_digits(read, size)
     assert place is not None and read(place, _DIGITS) == b"0" * _DIGITS

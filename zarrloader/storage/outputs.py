@@ -1,4 +1,4 @@
-"""Files that the user names for our output. They replace only what we wrote."""
+"""Writes output files that the user names, such as reports, without replacing a file that we did not write."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from collections.abc import Callable, Mapping
 from zarrloader.errors import StorageError
 from zarrloader.storage.local import LocalStorage
 
-#: Our marks lie within this much of a file's beginning.
+#: The mark that shows a file to be ours lies within this many bytes of its beginning.
 _MARKED_BYTES = 4096
 NOTHING_WRITTEN = "so nothing was written. Name another file, or replace it with force=True (--force)."
 HOLDS_SOMETHING_ELSE = f"exists and holds something else, {NOTHING_WRITTEN}"
 
 
 def write_outputs(files: Mapping[str, bytes], force: bool, has_mark: Callable[[bytes], bool] = lambda _: False) -> None:
-    """Write each file whole, and none if one is in the way. ``has_mark`` is shown the beginning of an old file."""
+    """Write all the files, or none if an existing file is in the way.
+
+    An existing file may be replaced if ``force`` is set, if it has the same bytes, or if ``has_mark`` recognises its
+    first bytes.
+    """
     paths = {name: pathlib.Path(os.path.abspath(os.path.expanduser(name))) for name in files}
     for name, path in paths.items():
         if cause := _obstacle(path, files[name], force, has_mark):
@@ -26,7 +30,7 @@ def write_outputs(files: Mapping[str, bytes], force: bool, has_mark: Callable[[b
 
 
 def obstacle_at(path: str | pathlib.Path, force: bool) -> str | None:
-    """Why what is at a path cannot be replaced, whatever it holds."""
+    """Why the thing at a path must not be replaced, whatever its content is. None if there is no such reason."""
     path = pathlib.Path(path)
     if not os.path.lexists(path):
         return None

@@ -1,4 +1,8 @@
-"""Requests side by side, and the way to call them off."""
+"""``parallel_map``, which runs requests or other work on threads, and the means to cancel such work.
+
+Work is called abandoned once nobody wants its result, as after an error or Ctrl-C. Long-running code calls
+``stop_if_abandoned`` now and then, so that its thread ends soon.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from zarrloader.errors import UsageError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-#: Requests that a bucket is given at once. Each mostly waits, so this does not depend on the cores.
+#: How many requests are sent to a bucket at once. They mostly wait, so the number of cores does not matter.
 REQUESTS_IN_FLIGHT = 32
 
 
@@ -23,7 +27,7 @@ class StopSignal(Protocol):
     def is_set(self) -> bool: ...
 
 
-#: A thread that sets this has its requests cancelled once the signal is set.
+#: The signal that tells the current thread that its work is abandoned. Thread pools set it for each of their threads.
 abandoned: ContextVar[StopSignal | None] = ContextVar("abandoned", default=None)
 
 
@@ -35,7 +39,7 @@ def stop_if_abandoned() -> None:
 
 
 class _MapEnded(threading.Event):
-    """Set when a map ends, and also whenever the work that it is part of is abandoned."""
+    """Is set when a ``parallel_map`` ends, and also when the work that called that map is abandoned."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,10 +66,11 @@ def _submitted(pool: ThreadPoolExecutor, action: Callable[[Item], Result], item:
 def parallel_map(
     action: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
 ) -> Generator[Result, None, None]:
-    """The results in order. With one thread, the work is done on the caller's.
+    """Apply ``action`` to each item on ``threads`` threads, and yield the results in the items' order.
 
-    ``ahead`` bounds how many items are begun and not yet handed over. An error, Ctrl-C or closing the
-    generator cancels the rest, requests in flight included, and leaves no thread behind.
+    With one thread, the caller's own thread does the work. ``ahead`` limits how many items may be started but not yet
+    yielded. An error, Ctrl-C or closing the generator cancels the remaining work, including requests in flight, and
+    leaves no thread behind.
     """
     if threads <= 1:
         for item in items:

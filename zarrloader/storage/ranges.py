@@ -1,7 +1,7 @@
-"""Many byte ranges at once through obstore, which needs the GIL only to hand them over.
+"""The fast way to read from a bucket: many byte ranges at once through obstore, which hardly needs the GIL.
 
-fsspec stays in charge. Its driver finds the credentials and the endpoint, and it reads again whatever fails here, which
-either mends the matter or names it.
+This is only a shortcut beside fsspec. fsspec's driver still finds the credentials and the endpoint. Any range that
+fails here is read again through fsspec, which either succeeds or raises an error that names the cause.
 """
 
 from __future__ import annotations
@@ -27,35 +27,37 @@ from zarrloader.storage.connection import Connection, family_of
 from zarrloader.storage.locations import split_query
 from zarrloader.text import notice
 
-#: The storage options whose meaning is kept here. Any other, such as a proxy or a certificate, leaves reads to fsspec.
+#: The storage options that can be passed on to obstore. With any other, such as a proxy or a certificate, all reads go
+#: through fsspec.
 _KNOWN_OPTIONS = {
     "gcs": {"token", "project", "access", "endpoint_url", "requester_pays"},
     "s3": {"anon", "key", "secret", "token", "profile", "endpoint_url", "use_ssl", "requester_pays", "client_kwargs"},
     "http": {"headers"},
 }
 _KNOWN_S3_CLIENT_OPTIONS = {"endpoint_url", "region_name"}
-#: obstore has no more requests than this in flight for one call.
+#: obstore makes at most this many requests at once for one call.
 _RANGES_IN_CALL = 10
 #: The drivers renew credentials some minutes before they expire, so it is enough to ask them this often.
 _RENEWAL_SECONDS = 30
-#: After so many reads in a row that brought nothing, obstore is left alone for ``requests.PATIENCE``.
+#: After this many reads in a row have failed entirely, obstore is not used for ``requests.PATIENCE`` seconds.
 _MOST_FAILURES = 20
 _RETRIES = 2
 
-#: A worker process may import this module only after the fork.
+#: Whether obstore may have been loaded before a fork. A worker process may import this module only after its fork, and
+#: then the hook below was not there to notice.
 _obstore_is_inherited = "obstore" in sys.modules and multiprocessing.parent_process() is not None
 
 
 def _note_fork() -> None:
     global _obstore_is_inherited
-    _obstore_is_inherited = "obstore" in sys.modules  # its threads are gone, so any call would hang
+    _obstore_is_inherited = "obstore" in sys.modules  # obstore's threads are gone, so any call would hang
 
 
 os.register_at_fork(after_in_child=_note_fork)
 
 
 class _ClientSettings(NamedTuple):
-    """All that a client is made from."""
+    """The settings from which an obstore client is made. When they change, a new client is needed."""
 
     url: str
     headers: dict[str, str]
@@ -65,7 +67,7 @@ class _ClientSettings(NamedTuple):
 
 
 class RangeReader:
-    """For the objects of one bucket or web server. It survives pickling and ``fork``."""
+    """Reads ranges of the objects in one bucket or on one web server. It can be pickled, and survives ``fork``."""
 
     def __init__(self, url: str, options: dict[str, Any], connection: Connection) -> None:
         self._url, self._options, self._connection = url, options, connection
@@ -86,7 +88,7 @@ class RangeReader:
         return RangeReader, (self._url, self._options, self._connection)
 
     def read(self, ranges: Sequence[ByteRange]) -> list[Any]:
-        """A buffer for each range, or None where it did not come. Their keys are whole URLs."""
+        """A buffer for each range, or None for a range that could not be read. The ranges' keys are whole URLs."""
         if not self._is_possible or _obstore_is_inherited or time.monotonic() < self._resting_until:
             return [None] * len(ranges)
         filesystem = self._connection.filesystem()
@@ -113,7 +115,7 @@ class RangeReader:
         if self._failures >= _MOST_FAILURES:
             self._resting_until = time.monotonic() + requests.PATIENCE
 
-    # The rest runs on the event loop.
+    # The methods below run on the event loop.
 
     async def _replies(self, filesystem: Any, calls: list[list[ByteRange]]) -> list[Any]:
         if self._renewal is None or time.monotonic() > self._renewed_at + _RENEWAL_SECONDS:
@@ -133,7 +135,10 @@ class RangeReader:
         return unquote(path) if self._family == "http" else path
 
     async def _renewed(self, filesystem: Any) -> Any:
-        """The client, or the error. A task that nobody awaits any more would print one that it raised."""
+        """Return a client with fresh credentials, or the error that prevented it.
+
+        The error is returned and not raised, because asyncio prints the error of a task that nobody awaits any more.
+        """
         try:
             access = await {"gcs": self._gcs, "s3": self._s3, "http": self._web}[self._family](filesystem)
             if self._client is None or self._client[0] != access:  # a new client has to connect again
@@ -147,7 +152,7 @@ class RangeReader:
         return _ClientSettings("/".join(url.split("/")[:3]) + f"/{query}", dict(self._options.get("headers", {})))
 
     async def _gcs(self, filesystem: Any) -> _ClientSettings:
-        """As a web server with a token. obstore's own client for GCS would look for credentials by itself."""
+        """GCS is read as a web server with a token, since obstore's GCS client would look for its own credentials."""
         headers: dict[str, str] = {}
         filesystem.credentials.apply(headers)
         if payer := filesystem.requester_pays:
@@ -179,7 +184,7 @@ class RangeReader:
 def _new_client(access: _ClientSettings) -> Any:
     from obstore.store import HTTPStore, S3Store
 
-    # A stalled reply is given up early, and a slow one is left to the caller's limit.
+    # A reply that has stalled is given up early. One that is only slow is left to the caller's time limit.
     silence = timedelta(seconds=requests.PATIENCE / 12)
     timeouts = {"connect_timeout": silence, "read_timeout": silence, "timeout": timedelta(days=1)}
     options: dict[str, Any] = {

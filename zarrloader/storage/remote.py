@@ -1,4 +1,4 @@
-"""A prefix in a bucket, through fsspec."""
+"""``RemoteStorage``, the ``Storage`` for a prefix in a bucket or on a web server. It works through fsspec."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.storage.ranges import RangeReader
 from zarrloader.storage.requests import Client
 
-#: An upload goes in parts of this size, of which one is in memory.
+#: A file is uploaded in parts of this size. One part at a time is in memory.
 _UPLOAD_PART = 16 << 20
-#: A request's time limit grows with its size. These stand in where the size is not known beforehand.
+#: A request's time limit grows with its size. These sizes are assumed where the real one is not known beforehand.
 _ASSUMED_READ_BYTES = 64 << 20
 _ASSUMED_COPY_BYTES = 128 << 20
 _ASSUMED_LISTING_BYTES = 1 << 30
 
 
 def _entry(info: dict[str, Any]) -> ObjectInfo:
-    """Each driver has its own names for the time of an object and for its version."""
+    """Convert fsspec's description of an object. Each driver has its own keys for the time and the version."""
     changed = next(filter(None, map(info.get, ("mtime", "LastModified", "last_modified", "created"))), None)
     modified = changed.timestamp() if isinstance(changed, datetime.datetime) else 0.0
     # Azure quotes an object's tag, but not in a listing.
@@ -38,7 +38,7 @@ def _entry(info: dict[str, Any]) -> ObjectInfo:
 
 
 def encoded_in_transit(entry: ObjectInfo) -> str:
-    """Why an object with an ``encoding`` is not read."""
+    """The explanation, for an error message, of why an object that has a ``Content-Encoding`` cannot be read."""
     return (
         f"it is stored with Content-Encoding: {entry.encoding}, as `gcloud storage cp -Z` does, and such an object "
         "cannot be read in parts. Download it, or upload it again without -z or -Z"
@@ -46,7 +46,11 @@ def encoded_in_transit(entry: ObjectInfo) -> str:
 
 
 def _without_placeholders(entries: dict[str, ObjectInfo]) -> dict[str, ObjectInfo]:
-    """Consoles, Hadoop and gcsfuse mark a folder with an object of its name, or with ``/`` or ``_$folder$`` added."""
+    """Drop the objects that only stand for folders.
+
+    Cloud consoles, Hadoop and gcsfuse mark a folder with an empty object that has the folder's name, sometimes followed
+    by ``/`` or ``_$folder$``.
+    """
     parents = {key.rpartition("/")[0] for key in entries}
     folders = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/") + 1)}
     return {
@@ -96,7 +100,7 @@ class RemoteStorage(Storage):
         return None
 
     def list(self, folder: str = "") -> dict[str, ObjectInfo]:
-        # fsspec's own way to list, which the other drivers may use, takes a folder that fails for an empty one.
+        # Other drivers may use fsspec's generic listing, which by default treats a folder that fails as an empty one.
         strict: dict[str, Any] = {} if family_of(self.url) else {"on_error": "raise"}
         try:
             found = self._client.call("find", self.name(folder), detail=True, size=_ASSUMED_LISTING_BYTES, **strict)
@@ -137,7 +141,7 @@ class RemoteStorage(Storage):
 
     @contextmanager
     def writer(self, key: str) -> Iterator[Write]:
-        # Spooling to disk keeps a shard out of memory and lets a failed upload start again.
+        # The object goes to a temporary file first. That keeps it out of memory, and lets a failed upload start again.
         with tempfile.TemporaryDirectory(prefix="zarrloader-") as folder:
             path = os.path.join(folder, "upload")
             with open(path, "wb") as spool:
@@ -160,10 +164,10 @@ class RemoteStorage(Storage):
         try:
             self._upload("pipe_file", key, data, mode="create", size=len(data))
         except FileExistsError:
-            # A retry after a lost reply collides with its own first attempt.
+            # If the reply to our first attempt was lost, the retry finds the object that we created ourselves.
             return self.read(key) == data
         except StorageError:
-            with suppress(FileNotFoundError, StorageError):  # the request may have arrived, and only its reply not
+            with suppress(FileNotFoundError, StorageError):  # the request may have arrived although its reply did not
                 return self.read(key) == data
             raise
         return True

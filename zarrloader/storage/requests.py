@@ -1,4 +1,4 @@
-"""Calls to an fsspec file system, with deadlines, retries, cancellation and plain errors."""
+"""Makes ``RemoteStorage``'s calls to fsspec, and adds time limits, retries, cancellation and plain error messages."""
 
 from __future__ import annotations
 
@@ -32,14 +32,15 @@ SLOWEST = 256 << 10
 #: Seconds that a waiting thread may take to notice that it was abandoned.
 _POLL = 0.1
 
-#: The drivers' errors are told by their names, since each driver is an extra. These say that there are no credentials.
+#: The drivers' errors are recognised by their class names, since the drivers may not be installed. These errors mean
+#: that there are no credentials.
 _NO_CREDENTIALS = {
     *("NoCredentialsError", "PartialCredentialsError", "UnauthorizedSSOTokenError", "SSOTokenLoadError"),
     *("DefaultCredentialsError", "NonRetryableError", "CredentialUnavailableError"),
 }
-#: These say that the service which renews credentials has failed, which it may do for only a moment.
+#: These errors mean that the service which renews credentials has failed, perhaps only for a moment.
 _NOT_RENEWED = {"CredentialRetrievalError", "TokenRetrievalError", "RefreshError"}
-#: These say that the request itself is wrong, so it would fail again.
+#: These errors mean that the request itself is wrong, so a retry would fail too.
 _MISTAKES = (ValueError, TypeError, NotImplementedError)
 _BAD_REQUESTS = (HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
@@ -50,7 +51,7 @@ _PROVIDE_CREDENTIALS = (
 
 
 class _Transient(Exception):
-    """A failure that another attempt may not meet. Its message is free of credentials."""
+    """A failure that may be gone at the next attempt. Its message contains no credentials."""
 
 
 class Client:
@@ -60,14 +61,15 @@ class Client:
         self._connection = connection
 
     def path(self, url: str) -> str:
-        """A URL as the file system's methods take and give it."""
-        # Every driver overrides this, and the only public way to it makes a new file system.
+        """Convert a URL to the form that the file system's methods take and return."""
+        # Every driver overrides this private method, and the only public way to call it creates a new file system.
         return self._connection.filesystem()._strip_protocol(url)  # noqa: SLF001
 
     def call(self, method: str, url: str, *args: Any, size: int = 0, local: str = "", **kwargs: Any) -> Any:
-        """Run a file system method on ``url``, moving about ``size`` bytes, until it works or time is up.
+        """Call a file system method on ``url``, and retry until it works or time is up.
 
-        ``local`` is the file to upload, which such a method takes before the URL.
+        ``size`` is about how many bytes are moved, and lengthens the time limit. For an upload, ``local`` is the local
+        file, which fsspec's methods take before the URL.
         """
         filesystem = self._connection.filesystem()
         paths = (local, self.path(url)) if local else (self.path(url),)
@@ -76,7 +78,7 @@ class Client:
         def request() -> Any:
             if not filesystem.async_impl:
                 return getattr(filesystem, method)(*paths, *args, **kwargs)
-            # fsspec's name for a method's coroutine. Unlike the method, it can be cancelled.
+            # `_method` is fsspec's name for a method's coroutine. Unlike the method, the coroutine can be cancelled.
             coroutine = getattr(filesystem, f"_{method}")(*paths, *args, **kwargs)
             time_left = max(deadline - time.monotonic(), _SHORTEST_ATTEMPT)
             return result_of(coroutine, filesystem.loop, time_left + size / SLOWEST)
@@ -87,7 +89,7 @@ class Client:
             raise _unreachable(url, str(failure)) from None
 
     def _attempt(self, request: Callable[[], Any], url: str) -> Any:
-        """Make a request once, and tell the failures that are final from those worth another attempt."""
+        """Make a request once. Raise ``_Transient`` for a failure that is worth another attempt."""
         try:
             return request()
         except (FileNotFoundError, FileExistsError, CancelledError, StorageError):
@@ -114,7 +116,7 @@ class Client:
 
 
 def _retrying() -> Retrying:
-    # Imported here because it loads Tornado where that is installed, and local work never needs it.
+    # tenacity is imported late because it loads Tornado where that is installed, and local work never needs it.
     import tenacity
 
     return tenacity.Retrying(
@@ -127,7 +129,7 @@ def _retrying() -> Retrying:
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The drivers wrap the errors of the libraries below them."""
+    """An error and all that led to it. The drivers wrap the errors of the libraries that they use."""
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__
@@ -140,7 +142,7 @@ def _status(error: BaseException) -> int | None:
             return status
     if isinstance(response := getattr(error, "response", None), dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    # For this one status, gcsfs leaves only its name.
+    # For this one status, gcsfs keeps the name and drops the number.
     return HTTPStatus.FORBIDDEN if type(error) is OSError and str(error).startswith("Forbidden: ") else None
 
 
@@ -163,7 +165,10 @@ def _sleep(seconds: float) -> None:
 
 
 def result_of(coroutine: Any, loop: asyncio.AbstractEventLoop, limit: float) -> Any:
-    """A coroutine's result. It is cancelled after ``limit`` seconds, or if the thread is abandoned."""
+    """Run a coroutine on ``loop`` and return its result.
+
+    It is cancelled after ``limit`` seconds, or if this thread's work is abandoned.
+    """
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     end = time.monotonic() + limit
     try:

@@ -1,4 +1,4 @@
-"""Room on a disk for what a reader cannot hold in memory."""
+"""``Spill``, a temporary file for data that does not fit in memory."""
 
 from __future__ import annotations
 

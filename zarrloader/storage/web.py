@@ -1,4 +1,4 @@
-"""Files behind plain ``http(s)://``, which can be read but neither listed nor written."""
+"""The fsspec file system for plain ``http(s)://`` URLs, whose files can be read but neither listed nor written."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ from yarl import URL
 from zarrloader.errors import CannotList, StorageError
 from zarrloader.storage.locations import split_query
 
-#: What a path may hold as it is. With % among them, one that is quoted already stays the same, as a signature needs.
+#: The characters that are not quoted in a path. ``%`` is among them, so that a path that is quoted already stays the
+#: same, which a signed URL needs.
 _UNQUOTED = "/:@!$&'()*+,;=~[]%"
 
 
 class WebFileSystem(HTTPFileSystem):
-    """Unlike fsspec's, it notices a server that ignores ``Range``, and does not call every failure a missing file."""
+    """Unlike fsspec's class, this notices a server that ignores ``Range``, and tells a missing file from a failure."""
 
     def __init__(self, url: str, **options: Any) -> None:
         super().__init__(**options)
         given, self._query = split_query(url)
-        # The scheme and the host, with the login that callers' URLs lack.
+        # The scheme, the login and the host. The URLs that callers pass later have no login.
         self._origin = "/".join(given.split("/")[:3])
 
     @asynccontextmanager
@@ -55,7 +56,7 @@ class WebFileSystem(HTTPFileSystem):
             return await response.read()
 
     async def _info(self, url: str) -> dict[str, Any]:
-        # Not HEAD, for which a URL that is signed for GET does not hold.
+        # This is a GET of one byte and not a HEAD, because a URL that is signed for GET is not valid for HEAD.
         async with self._get(url, "0-0") as response:
             headers = response.headers
             total = re.search(r"/(\d+)$", headers.get("Content-Range", ""))

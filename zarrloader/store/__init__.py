@@ -1,1 +1,5 @@
-"""The on-disk format: codecs, shards, arrays and the catalogue. See docs/format.md."""
+"""The format of a repository's data, and the code that reads it and commits changes to it.
+
+Start with ``schema.py`` (fields and arrays), ``catalogue.py`` (one committed state), ``store.py`` (reading fields) and
+``transaction.py`` (changing them). docs/format.md specifies the format.
+"""

@@ -1,4 +1,7 @@
-"""Once a call has committed, it returns. Otherwise its caller would take it for undone, and do it again."""
+"""Makes sure that a call which has committed its change returns normally.
+
+If such a call raised an error, its caller would assume that nothing had changed, and would make the change again.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Attributes, as a catalogue keeps them and as other Zarr readers are shown them.
+"""Converts the attributes of fields and data sets for the catalogue, and for the ``zarr.json`` that others read.
 
-A catalogue has each set as the text of a JSON object, in which NaN and the infinities are spelt as Python spells them.
-The catalogue itself and every ``zarr.json`` so remain strict JSON.
+The catalogue keeps each set of attributes as one string, which contains a JSON object. Inside that string, NaN and the
+infinities are spelt as Python spells them. That way the catalogue itself and every ``zarr.json`` remain strict JSON.
 """
 
 from __future__ import annotations
@@ -16,16 +16,16 @@ import numpy as np
 from zarrloader.arrays import DType
 
 NO_ATTRIBUTES = "{}"
-#: Every reader parses all attributes whenever it opens the store. This is for those of one array, as JSON.
+#: The most bytes of JSON for the attributes of one array. Every reader parses all attributes when it opens the store.
 MOST_ATTRIBUTE_BYTES = 128 << 10
 _MOST_DEPTH = 16
 
-#: These say how a format links its arrays, which the store records in its own way.
+#: These attributes say how a source format links its arrays. They are dropped, since the store has its own way.
 _BOOKKEEPING = re.compile(
     "coordinates|zarrloader|_ARRAY_DIMENSIONS|DIMENSION_LIST|DIMENSION_LABELS|REFERENCE_LIST"
     "|_Netcdf4.*|_NCProperties|_nc3_strict|_nczarr_.*"
 )
-#: xarray would change the values of an array that has one of these, or fail on it.
+#: xarray decodes an array that has one of these attributes, which would change its values or fail.
 _DECODING = frozenset(
     {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_Encoding", "dtype", "calendar"}
 )
@@ -36,7 +36,10 @@ class _TooLarge(Exception):
 
 
 def encode_attributes(attributes: Mapping[Any, Any], dtype: DType | None = None) -> tuple[str, list[str]]:
-    """The text, and the names of those that are too large for it. ``dtype`` is that of the values they describe."""
+    """The attributes as JSON text, and the names of those that were left out because they are too large.
+
+    ``dtype`` is that of the values which the attributes describe.
+    """
     unwanted = {*_DECODING, "units"} if dtype is not None and dtype.kind in "mM" else ()
     values, left_out = {}, []
     for name, value in ((_plain(str(name), 0), value) for name, value in attributes.items()):
@@ -60,7 +63,7 @@ def as_text(value: Any) -> str:
 
 
 def _plain(value: Any, depth: int) -> Any:
-    """What JSON has no type for, such as a time, becomes its text."""
+    """Convert a value to JSON's types. A value of any other type, such as a time, becomes text."""
     if isinstance(value, np.ndarray | np.generic):
         if value.size > MOST_ATTRIBUTE_BYTES:
             raise _TooLarge
@@ -78,7 +81,11 @@ def _plain(value: Any, depth: int) -> Any:
 
 
 def published_attributes(text: str, of_an_array: bool = True) -> dict[str, Any]:
-    """For ``zarr.json``. Those that xarray would decode an array by get another name, so it shows what is stored."""
+    """The attributes for a ``zarr.json``.
+
+    Those by which xarray would decode an array get the prefix ``source_``, so that xarray shows the values as they are
+    stored.
+    """
     attributes: dict[str, Any] = json.loads(text, parse_constant=str)
     if not of_an_array:
         return attributes

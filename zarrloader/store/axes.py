@@ -1,4 +1,4 @@
-"""The axes of a sample, as users name them."""
+"""Finds the axis of a sample that a user's option names, by name or by number."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def axis_number(field: Field, key: Any) -> int | None:
 
 
 def axes_in_words(fields: Sequence[Field], unknown: Any) -> str:
-    """The end of an error about an unknown axis."""
+    """The last sentence of an error about an unknown axis, which tells the user what axes there are."""
     names = dict.fromkeys(name for field in fields for name in field.axes if name is not None)
     count = max(len(field.shape) for field in fields)
     if not count:

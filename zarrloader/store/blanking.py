@@ -1,4 +1,8 @@
-"""Shards written again with some rows blank. Every other entry keeps its place, so old and new shards fit together."""
+"""Rewrites shards with the values of erased rows blanked: set to zero, or to missing where the dtype allows.
+
+Every other entry keeps its position in its array. So a reader gets the right values for the other rows from any mixture
+of old and new shards.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from zarrloader.store.schema import PROVENANCE, ArraySpec, Field, Shard, categor
 from zarrloader.store.tiled_reader import TiledReader, open_arrays
 from zarrloader.store.writer import digest_of_values, write_shard
 
-#: Every entry of a slab gets a few int64 numbers while it is blanked.
+#: Slabs are small here, because blanking computes a few int64 numbers for every entry.
 _SLAB_BYTES = 1 << 20
 _MOST_THREADS = 4
 
@@ -34,32 +38,40 @@ class StoredValues(NamedTuple):
 
 @dataclass(frozen=True)
 class Blanks:
-    """Ascending ranges of one array's entries, and what they become."""
+    """What to overwrite in one array: ascending ranges of its entries, and their new values."""
 
     reader: ArrayReader
     starts: Array
     stops: Array
-    #: Gives the new entries from the number of the range that each is in, and its place within that range.
+    #: A function that gives the new values. It takes each entry's range number, and the entry's position in that range.
     fill: Callable[[Array, Array], Any]
 
     @property
     def as_stored(self) -> Blanks:
-        """The same in entries that the shards are cut between, which for ragged tiles are those tiles."""
+        """The same ranges, counted in the entries that shards are made of.
+
+        For a ragged field in tiles, those are tiles.
+        """
         reader = self.reader
         if not (isinstance(reader, TiledReader) and reader.spec.ragged_tiles):
             return self
         return Blanks(reader.as_tiles, reader.tiles_before(self.starts), reader.tiles_before(self.stops), self.fill)
 
     def shards(self) -> set[int]:
+        """The numbers of the stored shards that the ranges touch."""
         return self.as_stored.untiled_shards()
 
     def untiled_shards(self) -> set[int]:
+        """The numbers of the shards that the ranges would touch if the array had no tiles."""
         size, filled = self.reader.spec.shard_rows, self.stops > self.starts
         ends = set(zip((self.starts[filled] // size).tolist(), ((self.stops[filled] - 1) // size).tolist()))
         return {shard for first, last in ends for shard in range(first, last + 1)}
 
     def blanked(self, shard: int) -> Iterator[Array]:
-        """What a shard without tiles would hold afterwards, in bounded portions."""
+        """The values of one shard after blanking, a few MB at a time.
+
+        The shard is numbered as if there were no tiles.
+        """
         reader, spec = self.reader, self.reader.spec
         first, end = shard * spec.shard_rows, min(len(reader), (shard + 1) * spec.shard_rows)
         if not isinstance(reader, TiledReader):
@@ -88,14 +100,17 @@ class Blanks:
 
 
 def renamed(reader: ArrayReader, names: Mapping[int, str]) -> Blanks:
-    """Other texts for some codes of a vocabulary."""
+    """The change that gives some codes of a categorical field other texts."""
     codes = np.array(sorted(names), np.int64)
     texts = text_array([names[code] for code in codes.tolist()])
     return Blanks(reader, codes, codes + 1, lambda ranges, _: texts[ranges])
 
 
 def codes_in_use(codes: ArrayReader, count: int, without_rows: Array) -> Array:
-    """For each of so many codes, whether any row has it apart from some ascending ones."""
+    """For each of ``count`` category codes, whether any row has it.
+
+    The rows ``without_rows``, which ascend, do not count.
+    """
     used, first = np.zeros(count + 1, bool), 0  # the last place is for the missing code, -1
     for slab in codes.slabs():
         low, high = np.searchsorted(without_rows, [first, first + len(slab)])
@@ -106,14 +121,18 @@ def codes_in_use(codes: ArrayReader, count: int, without_rows: Array) -> Array:
 
 
 def plan_blanks(editions: Sequence[StoredValues], rows: Array, erased: Array) -> tuple[list[Blanks], set[str]]:
-    """What blanks ``rows`` in some fields, and the categories that go with them. ``erased`` includes ``rows``.
+    """Plan the blanking of ``rows`` in some fields. ``erased`` has all erased rows, including ``rows``.
 
-    Provenance stays. It holds only numbers, by which an append tells the rows that a file has given before.
+    Returns the changes, and the names of the categories that only erased rows had. Those names are overwritten too.
+
+    The fields ``source_file`` and ``source_row`` are not blanked. They hold only numbers, and an append needs them to
+    tell which rows a file has given before.
     """
     editions = [each for each in editions if each.field.name not in PROVENANCE]
     blanks = [found for each in editions for found in _of_values(each, rows)]
     categorical = [each for each in editions if each.field.kind == "category"]
-    # A replaced field inherits its categories, so it may list one that the rows had only in an earlier edition.
+    # A replaced field inherits its categories, so it may list a category that these rows had only in an earlier
+    # edition.
     theirs: dict[str, set[str]] = {}
     for field, readers in categorical:
         codes = readers[field.name].take(rows[rows < len(readers[field.name])])
@@ -165,7 +184,8 @@ def rewrite(work: Iterable[tuple[Blanks, Iterable[int]]], target: Storage) -> li
                 writer.append(values)
         return writer.shard
 
-    specs = [_with_new_digests(blanks) for blanks, _ in work]  # first, since ``target`` may hold the old shards
+    # Computed first, because the writes may replace the old shards.
+    specs = [_with_new_digests(blanks) for blanks, _ in work]
     written = {}
     with progress("Erasing", len(tasks)) as show:
         for (blanks, number), shard in zip(tasks, parallel_map(write, tasks, min(_MOST_THREADS, usable_cores()))):
@@ -188,7 +208,7 @@ def _with_new_digests(blanks: Blanks) -> ArraySpec:
 def blank_uncommitted(
     storage: Storage, fields: Iterable[Field], arrays: Mapping[str, ArraySpec], erased: Array
 ) -> dict[str, ArraySpec]:
-    """Blank the erased rows of fields that have just been written, where they are. Return all of ``arrays``."""
+    """Blank the erased rows in fields that have been written but not committed. Return ``arrays``, updated."""
     if not len(erased):
         return dict(arrays)
     readers = open_arrays(storage, arrays.values())

@@ -1,4 +1,8 @@
-"""Parts of a field's rows. The kernel cuts them from chunks where it can, and otherwise whole rows are read."""
+"""Reads boxes, which are rectangular parts of a field's rows. Patches are read this way.
+
+Where the layout allows it, the kernel copies each box straight from the chunks or tiles that it touches. Otherwise, as
+for images and sparse rows, whole rows are read and the boxes are cut from them.
+"""
 
 from __future__ import annotations
 
@@ -21,12 +25,12 @@ from zarrloader.store.schema import Field, content_of, is_encoded
 from zarrloader.store.sizes import DecodedSize, decoded_size, first_image
 from zarrloader.store.store import Store
 
-#: Where whole rows must be read, a thread takes about so many values at a time.
+#: Where whole rows must be read, a thread reads about this many values at a time.
 _VALUES_AT_ONCE = 1 << 22
 
 
 class BoxReader:
-    """Images and sounds count as the arrays that they decode to."""
+    """Reads boxes of one field. Images and sounds are treated as the arrays that they decode to."""
 
     def __init__(self, store: Store, field: Field) -> None:
         self._store, self.stored = store, field
@@ -43,7 +47,7 @@ class BoxReader:
 
     @cached_property
     def field(self) -> Field:
-        """As arrays. The type of an image's pixels is not recorded, so this may decode one."""
+        """The field as it is after decoding. An image's dtype is not recorded, so this may decode the first image."""
         stored = self.stored
         if not is_encoded(stored):
             return stored
@@ -64,19 +68,22 @@ class BoxReader:
         return shapes[:, : len(self.shape)]
 
     def shapes(self, rows: Array) -> Array:
-        """A line for each row. That of a missing one has a zero."""
+        """The shape of each of these rows. The shape of a missing row contains a zero."""
         if self._is_ragged:
             return self._ragged_shapes[rows]
         return np.broadcast_to(np.array(self.shape, np.int64), (len(rows), len(self.shape)))
 
     def boxes(self, rows: Array, starts: Array, target_shapes: Array) -> RowBoxes:
-        """Parts of these shapes, which go to arrays that lie end to end. They may reach past the ends of their rows."""
+        """Describe boxes that begin at ``starts``, and that fill arrays of ``target_shapes`` which lie end to end.
+
+        A box that would reach past the end of its row is cut short.
+        """
         target_shapes = np.broadcast_to(target_shapes, starts.shape)
         sizes = np.clip(self.shapes(rows) - starts, 0, target_shapes)
         return RowBoxes(starts, sizes, target_shapes, offsets_of(target_shapes.prod(axis=1))[:-1])
 
     def in_chunks(self, rows: Array, boxes: RowBoxes) -> Ranges:
-        """What the kernel reads of the boxes."""
+        """The boxes in the form that the kernel takes. The result is empty if whole rows must be read."""
         if self.needs_whole_rows:
             return Ranges(rows[:0], None, rows[:0])
         if self.tile:
@@ -91,7 +98,7 @@ class BoxReader:
         return offsets_of(self._ragged_shapes[:, 0])
 
     def read(self, rows: Array, boxes: RowBoxes) -> Array:
-        """The boxes' arrays, flat and end to end, with zeros beyond the ends of their rows."""
+        """Read the boxes into one flat array, end to end. Where a box reaches past its row, the array has zeros."""
         out = np.zeros(boxes.target_shapes.prod(axis=1).sum(), self.field.dtype)
         if self.needs_whole_rows:
             places = zip(boxes.places.tolist(), boxes.target_shapes.tolist())
@@ -101,7 +108,7 @@ class BoxReader:
         return out
 
     def cut_from_whole_rows(self, rows: Array, boxes: RowBoxes, targets: list[Array]) -> None:
-        """Each row is read once, however many boxes it has."""
+        """Fill a target for each box from whole rows. Each row is read once, however many boxes it has."""
         by_row: dict[int, list[int]] = {}
         for number in np.flatnonzero(boxes.sizes.all(axis=1)).tolist():
             by_row.setdefault(int(rows[number]), []).append(number)

@@ -1,4 +1,4 @@
-"""Parts of rows, and the chunks that hold them."""
+"""Describes boxes, which are rectangular parts of rows, and finds the chunks or tiles that each box touches."""
 
 from __future__ import annotations
 
@@ -12,11 +12,15 @@ from zarrloader.kernel.plan import BoxTable, Ranges
 
 
 class RowBoxes(NamedTuple):
-    """A part of a row on each line, with a column for each axis. Everything counts values."""
+    """Some boxes, and where to copy each.
+
+    The first three members have a line for each box and a column for each axis.
+    """
 
     starts: Array
     sizes: Array
-    #: Each box goes to the first corner of a C-contiguous array of this shape, which begins at its place.
+    #: Each box is copied to the first corner of a C-contiguous array of this shape. ``places`` says where in the output
+    #: each of those arrays begins, counted in values.
     target_shapes: Array
     places: Array
 
@@ -26,7 +30,7 @@ class RowBoxes(NamedTuple):
 
 
 class TileGrids(NamedTuple):
-    """For each box, the chunks that its values lie in. They form a grid, which is stored in C order."""
+    """For each box, the grid of chunks that its row is stored in. A grid's chunks are numbered in C order."""
 
     #: The shape of a chunk.
     tile: tuple[int, ...]
@@ -41,7 +45,7 @@ def tile_grids(shapes: Array, tile: tuple[int, ...]) -> Array:
 
 
 def in_chunks(boxes: RowBoxes, stored: TileGrids, value_bytes: int) -> Ranges:
-    """What the kernel needs to read the boxes: each chunk with each box that it has values of."""
+    """Pair each box with every chunk that it overlaps, in the form that the kernel takes."""
     tile = np.array(stored.tile, np.int64)
     lowest = boxes.starts // tile
     counts = (boxes.starts + boxes.sizes - 1) // tile + 1 - lowest

@@ -1,4 +1,8 @@
-"""Times in a climate model's calendar. NumPy has no such dates, so a store keeps the numbers of the files."""
+"""Interprets times in the calendars of climate models, such as the one with 360 days in a year.
+
+NumPy has no type for such dates, so a store keeps the numbers that the files had, along with their attributes ``units``
+and ``calendar``. Conditions, splits and sequences use this module to make sense of those numbers.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,10 @@ class Calendar(NamedTuple):
     origin: int = 0
 
     def period(self, text: str) -> tuple[int, int] | None:
-        """The first second of a year, month, day or time, and the first after it. None if the text is no such date."""
+        """The period that a year, month, day or time names: its first second, and the first second after it.
+
+        Both count from the origin. The result is None if the text is no date of this calendar.
+        """
         if not (found := _DATE.fullmatch(text.strip())):
             return None
         given = [int(part) for part in found.groups() if part is not None]
@@ -43,12 +50,12 @@ class Calendar(NamedTuple):
         return start, start + (whole_days * _SECONDS_IN["day"] or 1)
 
     def seconds(self, stored: Array) -> Array:
-        """From the origin, as whole numbers in floats. NaN stays NaN."""
+        """Convert stored numbers to whole seconds from the origin. The result is floats, so that NaN stays NaN."""
         return np.round(stored.astype(np.float64) * self.unit)
 
 
 def calendar_of(store: Store, field: Field) -> Calendar | None:
-    """None unless each row of the field has one time in such a calendar."""
+    """The field's calendar, or None unless each of its rows has one time in a model's calendar."""
     if field.kind != "number" or field.shape:
         return None
     attributes = store.attributes(field.name)

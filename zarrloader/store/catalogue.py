@@ -1,4 +1,8 @@
-"""The catalogue, which describes one committed state of a store, and the documents that publish it."""
+"""The catalogue: the JSON document that describes one committed state of a store.
+
+A catalogue lists the fields, their arrays and every shard's digest. Its file is named by its own digest and never
+changes. The root ``zarr.json`` names the current catalogue, so replacing the root is what commits a change.
+"""
 
 from __future__ import annotations
 
@@ -27,23 +31,23 @@ from zarrloader.store.staging import COMMITTING, is_being_written
 FORMAT = 3
 ROOT = "zarr.json"
 DOCUMENTS, MANIFESTS = "_catalogue", "manifests"
-#: Holds the data id that an append or a change of fields is about to commit.
+#: The file with the data id that an append or a change of fields is about to commit.
 UNPUBLISHED = f"{DOCUMENTS}/appending"
 _POLL_SECONDS = 0.1
 _GROUP: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 class Snapshot(NamedTuple):
-    """The data after an ingest, an append or a change of fields."""
+    """The number of rows and the data id after an ingest, an append or a change of fields."""
 
     rows: int
     id: str
 
 
 class EarlierCatalogue(NamedTuple):
-    """A catalogue that is kept because its fields were changed next."""
+    """A catalogue that is kept because the next commit changed its fields. Older manifest versions are read with it."""
 
-    #: The length of its history.
+    #: How many snapshots its history has.
     snapshots: int
     key: str
 
@@ -56,16 +60,16 @@ class Catalogue:
     shard_rows: int
     history: tuple[Snapshot, ...]
     sources: str  # key of the document that lists the sources and how they were read
-    #: The fields that were added or replaced after their rows, so that no source has their values.
+    #: The fields that were added or replaced after their rows were written. Their values are in no source file.
     added: tuple[str, ...] = ()
-    #: Oldest first.
+    #: The catalogues from before each change of fields, oldest first.
     earlier: tuple[EarlierCatalogue, ...] = ()
-    #: The arrays that only those still list.
+    #: The arrays that have been replaced, and that only the ``earlier`` catalogues still use.
     retired: tuple[ArraySpec, ...] = ()
     erasure: Erasure = dataclasses.field(default_factory=Erasure)
-    #: Its static arrays are among ``arrays``, unless they are scalars.
+    #: Axes, attributes and static arrays. The static arrays that are not scalars are also listed in ``arrays``.
     description: Description = dataclasses.field(default_factory=Description)
-    #: The format and the key under which it was read. A catalogue that is made from it has neither.
+    #: The format and the key of a catalogue that was read from storage. ``dataclasses.replace`` resets this to None.
     stored_as: tuple[int, str] | None = dataclasses.field(default=None, init=False, compare=False)
 
     @property
@@ -81,11 +85,11 @@ class Catalogue:
         return (*self.arrays.values(), *self.retired)
 
     def next_edition(self, name: str) -> int:
-        """For new arrays under a name, so that they leave in place whatever has had that name before."""
+        """The edition for new arrays of this name. It is one that no array has had, so nothing is overwritten."""
         return 1 + max((spec.edition for spec in self.every_array if spec.path.partition("/")[0] == name), default=-1)
 
     def with_shards_of(self, later: Catalogue) -> Catalogue:
-        """An earlier catalogue does not know of the erases that have rewritten its shards since."""
+        """This earlier catalogue, updated with the shards that erases have rewritten since it was committed."""
         if later.erasure == self.erasure:
             return self
         rewritten = {(spec.path, spec.edition): spec for spec in later.every_array}
@@ -142,7 +146,7 @@ class Catalogue:
         )
 
     def metadata(self) -> dict[str, bytes]:
-        """Every ``zarr.json`` by key, with the root, whose writing is the commit, last."""
+        """The content of every ``zarr.json``, by key. The root comes last, because writing it is the commit."""
         nodes = {MANIFESTS: _GROUP, DOCUMENTS: _GROUP}
         for path, spec in self.arrays.items():
             if "/" in path:
@@ -168,7 +172,7 @@ class Catalogue:
 
 
 def _earlier_variant(item: dict[str, Any]) -> dict[str, Any]:
-    """Formats 1 and 2 record no variant, and their pixels are those that Pillow gives."""
+    """Formats 1 and 2 record no ``variant``. Their images of the decoding "pixels" were always decoded by Pillow."""
     return {"variant": "pillow"} if item.get("decoding") == "pixels" else {}
 
 
@@ -179,20 +183,20 @@ def _encode_field(field: Field) -> dict[str, Any]:
 
 
 def _encode_array(spec: ArraySpec) -> dict[str, Any]:
-    # Without the shards, each of which ``asdict`` would copy.
+    # The shards are added afterwards, because `asdict` would copy each of them.
     members = asdict(replace(spec, shards=())) | {"dtype": spec.dtype.name, "shards": spec.shards}
     del members["holds_tiles"]  # never true of an array as the catalogue lists it
     return members | {"ragged_tiles": spec.ragged_tiles and spec.ragged_tiles._asdict()}
 
 
 def data_id(fields: dict[str, Field], arrays: dict[str, ArraySpec]) -> str:
-    """A name for the values, which no codec, worker count or location changes. Static arrays do not count."""
+    """A digest of the stored values. It does not depend on codecs, workers, the location or static arrays."""
     arrays = {path: spec for path, spec in arrays.items() if "/" in path or path in fields}
     described: list[Any] = [
         [[field.name, field.shape, field.layout, field.decoding or field.kind] for field in fields.values()],
         [[path, a.shape, a.dtype.name, a.value_digests] for path, a in sorted(arrays.items())],
     ]
-    # So that a history has no id twice, even if a field gets its old values back.
+    # Editions count too, so that no id comes twice in a history, even if a field gets its old values back.
     if editions := [[path, a.edition] for path, a in sorted(arrays.items()) if a.edition]:
         described.append(editions)
     return hashlib.sha256(_encode_json(described)).hexdigest()[:32]
@@ -203,7 +207,7 @@ def _encode_json(value: Any) -> bytes:
 
 
 def encode_long_json(value: Any) -> bytes:
-    """The same in about twice the memory that the result takes. Dataclasses become objects, one at a time."""
+    """Encode a large value in about twice the memory of the result. Dataclasses become JSON objects, one at a time."""
     return json.dumps(value, separators=(",", ":"), default=_members).encode()
 
 
@@ -216,7 +220,7 @@ def document_key(data: bytes) -> str:
 
 
 def read_document(storage: Storage, key: str) -> dict[str, Any]:
-    """A content-addressed catalogue document, checked against its name."""
+    """Read a catalogue or a list of sources, and check its content against the digest in its name."""
     try:
         for _ in range(3):
             if document_key(data := storage.read(key)) == key:
@@ -228,7 +232,7 @@ def read_document(storage: Storage, key: str) -> dict[str, Any]:
 
 
 def read_root(storage: Storage) -> dict[str, Any] | None:
-    """Our attributes in the root ``zarr.json``; None if there are none."""
+    """The ``zarrloader`` attribute of the root ``zarr.json``, or None if there is no root or it lacks that attribute."""
     try:
         data = storage.read(ROOT)
     except FileNotFoundError:
@@ -243,7 +247,10 @@ def read_root(storage: Storage) -> dict[str, Any] | None:
 
 
 def _root_once_finished(storage: Storage) -> dict[str, Any] | None:
-    """Wait for a writer that is committing, and a few seconds for one that is not yet."""
+    """Read the root of a repository that another process may still be creating.
+
+    A writer that has begun to commit is waited for until it has finished, and any other writer for a few seconds.
+    """
     deadline = time.monotonic() + PATIENCE_SECONDS
     with suppress(CannotList):
         while (holder := current_holder(storage)) and not holder.is_this_thread:
@@ -256,6 +263,7 @@ def _root_once_finished(storage: Storage) -> dict[str, Any] | None:
 
 
 def read_catalogue(storage: Storage) -> Catalogue:
+    """The current catalogue. If there is none, the error says whether the repository is unfinished or absent."""
     root = read_root(storage) or _root_once_finished(storage)
     if root is None:
         if is_being_written(storage):
@@ -278,15 +286,16 @@ def read_catalogue(storage: Storage) -> Catalogue:
     except StoreError:
         if read_root(storage) == root:
             raise
-        return read_catalogue(storage)  # a writer has come between the two reads
+        return read_catalogue(storage)  # a writer has committed between our two reads
     object.__setattr__(catalogue, "stored_as", (root["format"], root["catalogue"]))
     return catalogue
 
 
 def why_unreadable(storage: Storage, opened: Catalogue, may_be_erased: bool = False) -> str | None:
-    """Why what was opened can no longer be read; None if it is still there, perhaps with more rows or fields.
+    """A message that says why the ``opened`` state can no longer be read, such as that it was overwritten.
 
-    With ``may_be_erased``, it also counts as still there if rows have been erased from it.
+    The result is None if that state is still there, even if rows or fields have been added since. With
+    ``may_be_erased``, it is also None if rows have been erased since.
     """
     root = read_root(storage)
     if root is None and not is_being_written(storage):

@@ -1,4 +1,8 @@
-"""Read a box of a large chunked array in bounded memory, whatever the shape of its chunks."""
+"""Reads a box of a large chunked array in C order and in bounded memory, whatever the shape of the chunks.
+
+Sources, ``zl.write`` and exports use this to stream a row that is too large to hold. If the chunks do not lie in a
+suitable order, the values are sorted through a temporary file.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +24,12 @@ from zarrloader.store.codecs import LZ4, decompress
 
 
 class ChunkedArray(NamedTuple):
-    """An array in a file, in a store or of another library. Its axes are in the order in which the values lie."""
+    """An array in a file, in a store or in another library's object. Its axes are in the order of its storage."""
 
     shape: tuple[int, ...]
     chunk: tuple[int, ...]
     dtype: DType
-    #: Is given only boxes of whole chunks, in C order.
+    #: Reads a box. It is asked only for boxes of whole chunks, and in C order.
     read: Callable[[Box], Array]
     #: Whether the caller sees the axes in the opposite order, as in Fortran.
     reverse: bool = False
@@ -38,7 +42,10 @@ class ChunkedArray(NamedTuple):
         return self._replace(shape=shape, chunk=chunk, read=read)
 
     def parts(self, box: Box, most_bytes: int) -> Iterator[tuple[Box, Array]]:
-        """The values of a box in parts, each with its place in the box. All have the array's own order of axes."""
+        """Read a box in parts of at most ``most_bytes``. Each part comes with its position within the box.
+
+        The box, the positions and the values all have the array's own order of axes.
+        """
         outer = tuple(
             slice(part.start - part.start % step, min(length, part.stop + -part.stop % step))
             for part, step, length in zip(box, self.chunk, self.shape)
@@ -49,10 +56,13 @@ class ChunkedArray(NamedTuple):
             yield _within(wanted, box), self.read(chunks)[_within(wanted, chunks)]
 
     def runs(self, box: Box, scratch: str | None = None) -> Iterator[Array]:
-        """The values of a box of the caller's axes, in the C order of those. A temporary file goes to ``scratch``."""
+        """The values of a box as flat arrays. The box, and the C order of the values, go by the caller's order of axes.
+
+        If a temporary file is needed, it is made in the folder ``scratch``.
+        """
         for slab in self._slabs(box[::-1] if self.reverse else box, scratch):
             yield from streamed.runs_of(slab.T if self.reverse else slab)
-            del slab  # before the next is read
+            del slab  # frees the memory before the next slab is read
 
     def _slabs(self, box: Box, scratch: str | None) -> Iterator[Array]:
         shape, most_bytes = lengths_of(box), streamed.MOST_HELD_BYTES
@@ -69,10 +79,12 @@ class ChunkedArray(NamedTuple):
                 yield from slabs
 
     def _band_bytes(self, shape: tuple[int, ...]) -> int:
-        """Of the fewest whole chunks whose values in a box of this shape follow one another in C order."""
+        """The size of the smallest group of whole chunks whose values in a box of this shape are consecutive in C
+        order.
+        """
         axis = next((axis for axis, step in enumerate(self.chunk) if min(step, shape[axis]) > 1), len(shape) - 1)
         later = zip(shape[axis + 1 :], self.chunk[axis + 1 :], self.shape[axis + 1 :])
-        # A box that does not begin where a chunk does may reach into one more.
+        # A box that does not begin at the edge of a chunk may reach into one more chunk.
         lengths = (min(length, (size + 2 * step - 2) // step * step) for size, step, length in later)
         return math.prod((*self.chunk[: axis + 1], *lengths)) * self.dtype.itemsize
 
@@ -84,14 +96,14 @@ class ChunkedArray(NamedTuple):
 
 
 def cut_box(box: Box, chunk: tuple[int, ...], most_values: int) -> Iterator[Box]:
-    """Parts of whole chunks, counted from the box's corner. Each is at least one chunk."""
+    """Cut a box into parts of at most ``most_values``, but at least one chunk. Chunks count from the box's corner."""
     steps = _steps(lengths_of(box), chunk, most_values)
     for corner in product(*(range(part.start, part.stop, step) for part, step in zip(box, steps))):
         yield tuple(slice(start, min(part.stop, start + step)) for start, step, part in zip(corner, steps, box))
 
 
 def _steps(shape: tuple[int, ...], chunk: tuple[int, ...], most_values: int) -> list[int]:
-    """A part grows along the last axis first, because that is how the values lie."""
+    """The shape of a part. It grows along the last axis first, since values are contiguous along that axis."""
     steps = [max(1, min(step, length)) for step, length in zip(chunk, shape)]
     for axis in reversed(range(len(steps))):
         steps[axis] = max(1, min(shape[axis], steps[axis] * max(1, most_values // math.prod(steps))))
@@ -107,21 +119,22 @@ def _within(inner: Box, outer: Box) -> Box:
 
 
 class _SpilledSlabs:
-    """Takes the parts of an array in any order. Gives slabs that follow one another in C order, or in Fortran's."""
+    """Takes the parts of an array in any order, keeps them in a file, and gives them back in C or Fortran order."""
 
     def __init__(self, spill: Spill, shape: tuple[int, ...], dtype: DType, reverse: bool) -> None:
         self._spill, self._whole, self._dtype, self._order = spill, whole_box(shape), dtype, -1 if reverse else 1
         most_values = streamed.MOST_HELD_BYTES // dtype.itemsize
         self._steps = _steps(shape[:: self._order], (1,) * len(shape), most_values)[:: self._order]
         self._places: list[Box] = []
-        #: By each slab's corner, three numbers for each of its pieces: its part, and its offset and size in the file.
+        #: For each slab, by its corner: three numbers for each of its pieces. They are the number of the part that the
+        #: piece was cut from, and the piece's offset and size in the file.
         self._pieces: dict[tuple[int, ...], array[int]] = defaultdict(lambda: array("q"))
 
     def add(self, place: Box, values: Array) -> None:
         starts = (range(part.start - part.start % step, part.stop, step) for part, step in zip(place, self._steps))
         for corner in product(*starts):
             piece = values[_within(_overlap(self._slab(corner), place), place)]
-            # Compressed, because a mask that is mostly zero would otherwise fill the disk.
+            # Pieces are compressed, because a mask that is mostly zero would otherwise fill the disk.
             data = LZ4.encode(as_bytes(piece), self._dtype.itemsize)
             self._pieces[corner].extend([len(self._places), self._spill.put(data), len(data)])
         self._places.append(place)

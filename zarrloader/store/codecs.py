@@ -1,4 +1,4 @@
-"""Chunks to bytes and back, and the choice of a compressor."""
+"""Compresses and decompresses chunks with Blosc, and chooses an array's codec by trying some on sample chunks."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MISSING = "\0"  # Zarr strings have no null, and no source format can hold this
 @dataclass(frozen=True)
 class Codec:
     name: str  # none, lz4, lz4hc or zstd
-    #: Blosc's number for it. Formats 1 and 2 have only the first two, as booleans.
+    #: How values are shuffled, as Blosc numbers it. Formats 1 and 2 have only the first two ways, as booleans.
     shuffle: int = UNSHUFFLED
 
     @property
@@ -36,7 +36,7 @@ class Codec:
         return with_raw_planes(packed, raw) if self == LZ4 else packed
 
     def smallest(self, raw: Any, itemsize: int) -> bytes:
-        """As Blosc itself encodes it."""
+        """Compress with Blosc alone, without the changes of ``with_raw_planes``."""
         return blosc.compress(raw, self.name.encode(), _LEVELS[self.name], int(self.shuffle), 0, itemsize)
 
     def zarr(self, itemsize: int) -> list[dict[str, Any]]:
@@ -69,20 +69,20 @@ def decode_text(raw: Any) -> Array:
 
 class CodecTrial(NamedTuple):
     codec: Codec
-    #: The stored share of the raw size.
+    #: The compressed size divided by the raw size.
     share: float
 
 
 _UNCOMPRESSED = CodecTrial(NONE, 1.0)
-#: A guess, since text is not tried.
+#: The assumed share for text, on which no codec is tried.
 _TEXT_SHARE = 0.5
-#: Decoding LZ4 takes about 40% off a loader's rate, so it has to save a quarter. A tenth is enough where
-#: the store would otherwise outgrow its sources by more than 5%.
+#: Decoding LZ4 slows a loader by about 40%, so LZ4 is used only if it saves a quarter of the size. Saving a tenth is
+#: enough if the store would otherwise be more than 5% larger than its sources.
 _GOOD_LZ4_SHARE, _BEARABLE_LZ4_SHARE, _BEARABLE_GROWTH = 0.75, 0.9, 1.05
-#: Zstandard decodes several times slower still. It has to halve LZ4's size, or else to be the only way
-#: to stay near the size of compressed sources, or to save a fifth where nothing does.
+#: Zstandard decodes several times more slowly still, so it is used only in two cases. Either it halves LZ4's size. Or
+#: the sources are compressed and LZ4 is much larger than they are, while Zstandard comes near them or saves a fifth.
 _NEAR_SOURCES, _GOOD_ZSTD_SHARE, _BEARABLE_ZSTD_SHARE = 1.15, 0.5, 0.8
-#: Shrinking what is already this small saves few bytes.
+#: Data that is compressed to this share already is not worth compressing further.
 _SLIVER = 0.1
 
 
@@ -118,7 +118,7 @@ def choose_codec(wanted: str, chunks: list[Array], source_share: float = 1.0) ->
 
 
 def _best_trial(name: str, chunks: list[Array]) -> CodecTrial:
-    """With or without shuffling the values' bytes."""
+    """Try a codec with and without shuffling the bytes of the values, and return the smaller result."""
     trials = [_trial(Codec(name, shuffle), chunks) for shuffle in (BY_BYTE, UNSHUFFLED)]
     return min(trials, key=lambda trial: trial.share)
 
@@ -129,7 +129,11 @@ def _trial(codec: Codec, chunks: list[Array]) -> CodecTrial:
 
 
 def choose_tile_codec(wanted: str, tiles: list[Array], source_share: float = 1.0) -> CodecTrial:
-    """A patch decodes hundreds of tiles, so they get what the kernel decodes itself, unless that is far larger."""
+    """Choose the codec for tiles.
+
+    A patch decodes hundreds of them, so shuffled LZ4 is preferred, which the kernel decodes itself. Another codec is
+    chosen only if it is far smaller.
+    """
     best = choose_codec("fast" if wanted == "auto" else wanted, tiles, source_share)
     if best.codec.name != "lz4":
         return best
@@ -138,12 +142,12 @@ def choose_tile_codec(wanted: str, tiles: list[Array], source_share: float = 1.0
 
 
 def for_sparse_values(fast: Codec, chunks: list[Array]) -> Codec:
-    """What to use in place of LZ4 for the values or the indices of a sparse field."""
-    # As in a stored chunk, the bits must fill whole bytes, or Blosc would not shuffle them.
+    """The codec for the values or the indices of a sparse field, given that ``choose_codec`` has chosen ``fast``."""
+    # Blosc shuffles bits only if the number of values is a multiple of 8, as it is in a stored chunk.
     chunks = [chunk[: len(chunk) // 8 * 8] for chunk in chunks if len(chunk) >= 8]
-    # LZ4's slower encoder makes them up to a third smaller, and no slower to decode.
+    # LZ4's slower encoder makes these arrays up to a third smaller, and they decode just as fast.
     usual = _trial(replace(fast, name="lz4hc"), chunks)
-    # Shuffling bits stores counts only as wide as each chunk needs, since the higher bits become rows of zeros.
-    # The lowest bits stay raw, so there is little left for LZ4 to decode.
+    # Shuffling bits suits small counts. Their high bits become long runs of zeros, and their lowest bits stay raw, so
+    # LZ4 has little to decode.
     narrow = _trial(Codec("lz4hc", BY_BIT), chunks)
     return narrow.codec if narrow.share < usual.share else usual.codec

@@ -1,6 +1,7 @@
-"""What a store's values mean: the names of axes, attributes, and the arrays that have no sample axis.
+"""The part of a catalogue that says what the values mean: names of axes, attributes, and static arrays.
 
-None of this counts towards the data id.
+A static array is one without a sample axis, such as a coordinate. Nothing here counts towards the data id.
+``writing/describing.py`` builds a description, and ``Store`` answers questions from it.
 """
 
 from __future__ import annotations
@@ -19,12 +20,13 @@ from zarrloader.store.schema import SAMPLE, Field, dimensions, zarr_type
 
 @dataclass(frozen=True)
 class FieldDescription:
-    #: For each axis of a sample, the sources' name or None.
+    #: The name that the sources gave each axis of a sample, or None where they gave none.
     axes: tuple[str | None, ...]
-    #: Their names in Zarr and xarray, where one name can mean only one thing. An axis that varies in size has None.
+    #: The same axes' names in Zarr and xarray. They may differ from ``axes``, because there one name can mean only one
+    #: thing in the whole store. An axis that varies in size has None.
     dims: tuple[str | None, ...]
     attributes: str = NO_ATTRIBUTES
-    #: Whether it labels the rows, as their times do.
+    #: Whether the field labels the rows, as a field of times does.
     is_coordinate: bool = False
 
 
@@ -33,17 +35,17 @@ class Static:
     """An array without a sample axis: a coordinate, a static variable, or a column that describes features."""
 
     name: str
-    #: As xarray names them.
+    #: The names of its dimensions in xarray.
     axes: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: DType
     is_coordinate: bool
-    #: Differs from ``name`` if that was taken or unsafe.
+    #: Its name in the sources. That differs from ``name`` if the name was taken, or was not safe for a folder.
     source_name: str = field(repr=False)
     attributes: str = field(default=NO_ATTRIBUTES, repr=False)
     #: Whether it is a column that describes features.
     is_column: bool = field(default=False, repr=False)
-    #: A scalar has no shard. This is the JSON of its value, which other readers find as its fill value.
+    #: The value of a scalar, as JSON. A scalar has no shard, so other Zarr readers get the value as its fill value.
     value: str | None = field(default=None, repr=False)
 
     def scalar(self) -> Array:
@@ -61,7 +63,7 @@ class Static:
             "shape": [],
             "data_type": zarr_type(self.dtype)[0],
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": []}},
-            # No shard of an array that had this name before can be taken for its chunk.
+            # With this encoding, no shard of an earlier array of the same name can be mistaken for the scalar's chunk.
             "chunk_key_encoding": {"name": "v2", "configuration": {"separator": "."}},
             "fill_value": "\0" if value is None else value,
             "codecs": [{"name": "vlen-utf8", "configuration": {}} if self.dtype == TEXT else first],
@@ -77,10 +79,10 @@ def scalar_text(value: Array) -> str:
 
 @dataclass(frozen=True)
 class Description:
-    #: Only those of which anything is known.
+    #: A field is listed only if anything is known about its axes or attributes.
     fields: Mapping[str, FieldDescription] = field(default_factory=dict)
     statics: Mapping[str, Static] = field(default_factory=dict)
-    #: Of the whole data set.
+    #: The attributes of the whole data set.
     attributes: str = NO_ATTRIBUTES
 
     def dimensions(self, of: Field) -> tuple[str, ...]:
@@ -88,13 +90,13 @@ class Description:
         return (SAMPLE, *(dim or other for dim, other in zip(known.dims, usual[1:]))) if known else usual
 
     def publish(self, nodes: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        """Add to the Zarr metadata of the arrays and groups, by path. Return the root's attributes."""
+        """Add attributes and scalars to ``nodes``, the Zarr metadata by path. Return the attributes for the root."""
         nodes |= {name: static.scalar_zarr() for name, static in self.statics.items() if not static.shape}
         described: dict[str, FieldDescription | Static] = {**self.fields, **self.statics}
         for name, each in described.items():
             attributes = published_attributes(each.attributes) | nodes[name].get("attributes", {})
             nodes[name] = nodes[name] | {"attributes": attributes}
-        # xarray makes coordinates of the arrays that this attribute lists, with spaces in between.
+        # xarray treats the arrays that the attribute `coordinates` lists as coordinates. Spaces separate the names.
         coordinates = [
             name
             for name, each in described.items()

@@ -1,4 +1,4 @@
-"""What a catalogue remembers of erased rows."""
+"""What a catalogue records about erased rows, and the names that stand in for the files of such rows."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ from zarrloader.arrays import Array
 
 @dataclass(frozen=True)
 class Erasure:
-    """All erases so far."""
+    """The record of all erases so far."""
 
     #: The differences between the ascending row numbers, as int64, deflated and in Base64.
     packed_rows: str = ""
-    #: The digests of the conditions that were erased by, which match nothing now and yet are no mistake.
+    #: The digests of the conditions that chose rows to erase. Such a condition matches no row any more, and this record
+    #: tells a repeated erase from a typing mistake.
     conditions: tuple[str, ...] = ()
-    #: By key, the digest of each shard before it was rewritten. It serves for the other rows until it is replaced.
+    #: The digest that each rewritten shard had before, by key. Until the new shard is in place, readers accept the old
+    #: one for the rows that are not erased.
     replaced: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -42,7 +44,7 @@ def digest_of(text: str) -> str:
 
 
 def hidden_name(name: str) -> str:
-    """What stands for the name of a file whose rows are all erased. An append knows the file by it."""
+    """The text that replaces the name of a file whose rows are all erased. An append can still recognise the file."""
     return name if is_hidden(name) else f"<erased {digest_of(name)}>"
 
 

@@ -1,9 +1,10 @@
-"""The end of a shard: Zarr's index, and before it the bytes that tie the shard to its catalogue entry.
+"""Builds and parses the footer of a shard: Zarr's index, and before that the bytes that identify the shard.
 
     chunks | ancestors (8 each) | foreground (4n) | checksums (4n) | ancestor count, checksum (8) | index (16n + 4)
 
-Two uncompressed shards have equal indexes, so only the table of chunk checksums tells them apart.
-Only tiles have the counts of their foreground. Zarr readers go by the index and never see the rest.
+n is the number of chunks in a shard. The checksums are needed because two uncompressed shards have equal indexes, so
+nothing else would tell them apart. The counts of foreground values are there only if the chunks are tiles. Other Zarr
+readers use the index alone, and never see the rest.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from zarrloader.store.schema import ArraySpec
 
 
 class ShardIndex(NamedTuple):
+    """A parsed footer. ``digest`` is the footer's own, which the catalogue lists, and ``size`` is that of the shard."""
+
     offsets: Array  # chunk i, with its trailing checksum, lies between offsets i and i + 1
     checksums: Array
     foreground: Array  # empty unless the chunks are tiles
@@ -68,12 +71,12 @@ def parse_footer(footer: Any, spec: ArraySpec, size: int) -> ShardIndex | None:
     lengths = lengths[lengths >= 0]
     checksums = np.frombuffer(footer, "<u4", len(lengths), _foreground_bytes(spec)).copy()
     counts = np.frombuffer(footer, "<u4", len(lengths) if spec.holds_tiles else 0)
-    narrow_counts = counts.astype(np.min_scalar_type(counts.max(initial=0)))  # a store keeps many indexes
+    narrow_counts = counts.astype(np.min_scalar_type(counts.max(initial=0)))  # saves memory in the cache of indexes
     return ShardIndex(offsets_of(lengths), checksums, narrow_counts, xxh3_64_hexdigest(footer), size)
 
 
 def read_whole_footer(reader: ByteReader, spec: ArraySpec, size: int) -> ShardIndex | None:
-    """Like ``parse_footer``, with the ancestors."""
+    """Read and parse a footer along with its ancestors, which ``parse_footer`` leaves out."""
     start = size - footer_size(spec)
     footer = reader.read(start, size - start) if start >= 0 else b""
     index = parse_footer(footer, spec, size)

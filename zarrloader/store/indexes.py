@@ -1,4 +1,4 @@
-"""Where each chunk of an array lies: the indexes of its shards, checked against the catalogue."""
+"""Finds where each chunk of an array lies, by reading its shards' indexes and checking them against the catalogue."""
 
 from __future__ import annotations
 
@@ -22,23 +22,25 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.footer import ShardIndex, footer_size, parse_footer, read_whole_footer
 from zarrloader.store.schema import ArraySpec
 
-#: A mismatch is a bad transfer, a shard that an append has replaced, or damage. Only damage stays.
+#: How often a read that does not match is tried. The cause may be a bad transfer, or a shard that an append has just
+#: replaced. If the mismatch persists, the shard is damaged.
 ATTEMPTS = 4
-#: What a store keeps of indexes. They take 12 bytes a chunk, so this covers about a terabyte.
+#: The memory for a store's cached indexes. An index takes 12 bytes for each chunk, so this covers about a terabyte.
 _KEPT_BYTES = 48 << 20
 _INDEX_OVERHEAD_BYTES = 512
-#: Indexes that are not in memory are read side by side, if there are enough to be worth threads.
+#: Indexes that are not cached are read in parallel, if there are enough of them to be worth the threads.
 _THREADS = 16
 _INDEXES_PER_THREAD = 8
-#: Threads that want the same index wait for one of them to read it. Shards share so many locks.
+#: Threads that want the same index wait while one of them reads it. All shards share this many locks for that.
 _LOCKS = 256
 
-#: Says why the whole repository is no longer what was opened, if that is so.
+#: A function that says why the repository as a whole can no longer be read, such as that it was overwritten. It returns
+#: None if nothing of the kind has happened.
 WhyUnreadable = Callable[[], str | None]
 
 
 class IndexCache:
-    """The indexes that a store has read last, up to a size. Safe to share between threads."""
+    """The indexes that a store has read most recently, up to a total size. Threads may share it."""
 
     def __init__(self) -> None:
         self._begin()
@@ -71,7 +73,7 @@ class IndexCache:
         return self._loading.setdefault(hash(key) % _LOCKS, threading.Lock())
 
     def _begin_if_forked(self) -> None:
-        if self._pid != os.getpid():  # a thread that the child lacks may hold a lock
+        if self._pid != os.getpid():  # a lock may be held by a thread that the forked child lacks
             self._begin()
 
 
@@ -82,7 +84,7 @@ def _bytes_of(index: ShardIndex | None) -> int:
 
 
 class ArrayShards:
-    """The shards of one array. Holds no open file."""
+    """Finds and checks the indexes of one array's shards, and words the errors about them. It keeps no file open."""
 
     def __init__(
         self,
@@ -98,12 +100,16 @@ class ArrayShards:
         self.cache = cache
         self._kept = kept
         self._why_unreadable = why_unreadable
-        #: By key, the digests of shards from before an erase, which may not have been replaced yet.
+        #: The digests that shards had before an erase, by key. Such a shard may still be in place, and is accepted.
         self._replaced = replaced
-        #: For tiles: names the rows that a range of chunks belongs to.
+        #: If the chunks are tiles: a function that names the rows which a range of chunks belongs to, for errors.
         self.name_rows: Callable[[int, int], str] | None = None
 
     def damaged(self, shard: int, cause: str, chunk: int | None = None) -> StoreError:
+        """The error for a shard that cannot be read.
+
+        If the whole repository has changed, the error says that instead.
+        """
         if self._why_unreadable and (reason := self._why_unreadable()):
             return StoreError(reason)
         if self.name_rows:
@@ -131,7 +137,7 @@ class ArrayShards:
             return index
 
     def _as_listed(self, shard: int) -> ShardIndex | None:
-        """The index in one request, if the shard is just as the catalogue lists it."""
+        """Read the index in one request. The result is None unless the shard is exactly as the catalogue lists it."""
         entry = self.spec.shards[shard]
         count = footer_size(self.spec)
         start = entry.size - count
@@ -153,7 +159,7 @@ class ArrayShards:
         return index
 
     def reload(self, shard: int) -> ShardIndex:
-        """Read a shard's index afresh, accepting a longer shard that an append made from it."""
+        """Read a shard's index again from storage. A longer shard that an append has made from it is accepted too."""
         entry = self.spec.shards[shard]
         key = self.spec.key(shard)
         index = None
@@ -179,7 +185,7 @@ class ArrayShards:
         raise self.damaged(shard, "its index is damaged")
 
     def locate(self, numbers: Array) -> tuple[dict[int, ShardIndex], Array]:
-        """The indexes of the shards that hold some ascending chunks, and the kernel's table of those chunks."""
+        """For some ascending chunks: the indexes of their shards, and the table that tells the kernel where each lies."""
         shard_of = numbers // self.spec.shard_chunks
         edges = [0, *(np.flatnonzero(np.diff(shard_of)) + 1).tolist(), len(numbers)]
         shards = shard_of[edges[:-1]].tolist()

@@ -1,4 +1,7 @@
-"""Stored rows that are too large to hold, read in parts."""
+"""Reads stored rows without ever holding a very large one whole. Such a row is given as ``Streamed``.
+
+The code that copies, compares or exports stored rows reads them through this module.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +24,17 @@ _ARRAY_KINDS = ("number", "time")
 
 
 def slabs_of_rows(store: Store, field: Field, rows: Array) -> Iterator[tuple[slice, Rows]]:
-    """The values of some rows in bounded portions, each with its place among the rows."""
+    """The values of some rows, a bounded number at a time. Each slab comes with its slice of ``rows``."""
     for low, high in spans(0, len(rows), store.slab_rows(field)):
         for some in large_rows_apart(store, [field], rows[low:high]):
             yield slice(low, low := low + len(some)), take_or_stream(store, field, some)
 
 
 def large_rows_apart(store: Store, fields: Iterable[Field], rows: Array) -> list[Array]:
-    """The same rows in groups, with each large one alone. Slabs go by a field's mean size, which hides such rows."""
+    """Split ``rows`` into consecutive groups, so that every large row is in a group of its own.
+
+    The size of a slab is based on a field's average row, which says nothing about a single large row of a ragged field.
+    """
     alone = np.zeros(len(rows), bool)
     for field in fields:
         if len(rows) > 1 and field.layout == "ragged" and field.kind in _ARRAY_KINDS:
@@ -39,7 +45,7 @@ def large_rows_apart(store: Store, fields: Iterable[Field], rows: Array) -> list
 
 
 def take_or_stream(store: Store, field: Field, rows: Array) -> Rows:
-    """As ``store.take``, but a single large row comes as a ``Streamed`` one."""
+    """Like ``store.take``, but if ``rows`` is one large row, return it as ``Streamed``."""
     if len(rows) == 1 and (shape := shape_if_large(store, field, row := int(rows[0]))):
         reader, (start, stop) = store.arrays[store.specs(field)[0].path], _entries(store, field, row)
         read = partial(reader.runs if isinstance(reader, TiledReader) else reader.slabs, start, stop)
@@ -50,7 +56,7 @@ def take_or_stream(store: Store, field: Field, rows: Array) -> Rows:
 
 
 def shape_if_large(store: Store, field: Field, row: int) -> tuple[int, ...] | None:
-    """None also for a row that can only be read whole."""
+    """The row's shape if the row should be streamed. The result is None if it is small, or can only be read whole."""
     if field.kind not in _ARRAY_KINDS or not (field.layout == "ragged" or store.specs(field)[0].tile):
         return None
     shape = field.shape
@@ -60,7 +66,10 @@ def shape_if_large(store: Store, field: Field, row: int) -> tuple[int, ...] | No
 
 
 def row_in_chunks(store: Store, field: Field, row: int) -> ChunkedArray | None:
-    """A row of which any box can be read, if it is stored in tiles, or is cut along its only varying axis."""
+    """A row as an array of which any box can be read.
+
+    That is possible if the row is stored in tiles, or if only its first axis varies. Otherwise the result is None.
+    """
     reader = store.arrays[store.specs(field)[0].path]
     if isinstance(reader, TiledReader):
         shape = tuple(reader.shapes[row].tolist())

@@ -1,4 +1,8 @@
-"""Only one writer works on a repository at a time, and a killed one blocks nobody."""
+"""The lease, which is the right to be a repository's only writer. A writer that is killed does not keep it.
+
+On a local disk the lease is a file lock. In a bucket, or on a mount without reliable locks, it is a file that its
+holder keeps renewing. ``Transaction`` takes the lease.
+"""
 
 from __future__ import annotations
 
@@ -22,28 +26,28 @@ from zarrloader.store.staging import LEASES
 from zarrloader.text import notice
 
 LEASE_SECONDS = 60
-#: How long a writer waits for one that does other work.
+#: How long a writer waits for the lease if the holder is doing different work.
 PATIENCE_SECONDS = 5.0
-#: Often enough for several renewals to fail before the lease ends.
+#: This is short enough that several renewals can fail before the lease expires.
 _RENEW_SECONDS = 10
-#: How long a writer that has failed waits for the storage, which may be the very thing that failed.
+#: How long releasing the lease may wait for the storage. The storage may be the very reason why the write failed.
 _RELEASE_SECONDS = 5
-#: Pauses between attempts double up to the longest, so that many waiting writers do not flood a bucket.
+#: The pause between attempts doubles up to the longest, so that many waiting writers do not flood a bucket.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 _LOCK = f"{LEASES}/lock"
-#: Leases that this process has let go of, perhaps without being able to say so in the storage.
+#: The leases that this process has released, even if it could not delete their files.
 _ended_tokens: set[str] = set()
 
 
 class LeaseHolder(NamedTuple):
-    """Who has a lease, as its file says."""
+    """The writer that has a lease, as the lease's file records it."""
 
     host: str
     pid: int
     token: str
-    #: Of the last renewal.
+    #: When the lease was last renewed.
     time: float
-    #: Equal for writers that do the same work.
+    #: A digest that is equal for writers that do the same work. They wait for each other without a time limit.
     purpose: str | None = None
     thread: int = 0
 
@@ -87,7 +91,7 @@ class Lease(ABC):
 
     @abstractmethod
     def release(self) -> None:
-        """Let the next writer in, and remove the lease's files. This never fails, and releasing twice is fine."""
+        """Let the next writer in, and remove the lease's files. This never fails, and may be called twice."""
 
 
 class LeaseTaken(StoreError):
@@ -105,14 +109,18 @@ def _lease_taken(storage: Storage, holder: LeaseHolder | None, expires: bool = F
 
 
 def take_lease(storage: Storage, purpose: str | None = None) -> Lease:
-    """Raise ``LeaseTaken`` at once if another writer has it."""
+    """Take the lease, or raise ``LeaseTaken`` at once if another writer has it."""
     holder = LeaseHolder.this_thread(purpose)
     lock = _lock(storage, holder) if isinstance(storage, LocalStorage) else None
     return lock or _RenewedLease(storage, holder)
 
 
 def wait_for_lease(storage: Storage, purpose: str | None, between_attempts: Callable[[], None] = lambda: None) -> Lease:
-    """Wait for a holder with the same purpose for as long as it lives, and for any other holder a few seconds."""
+    """Take the lease, waiting for it if necessary.
+
+    A holder with the same ``purpose`` is waited for as long as it lives. Any other holder is waited for a few seconds,
+    and then ``LeaseTaken`` is raised.
+    """
     longest_pause, waited_for, since, has_said_so = _FIRST_PAUSE_SECONDS, None, time.monotonic(), False
     while True:
         try:
@@ -136,13 +144,13 @@ def wait_for_lease(storage: Storage, purpose: str | None, between_attempts: Call
 
 
 def clear_ended_leases(storage: Storage) -> None:
-    """Remove the files of a writer that was killed as it let go, unless another is at work."""
+    """Remove the files of a writer that was killed while it released the lease, unless another writer is at work."""
     with suppress(ZarrloaderError):
         take_lease(storage).release()
 
 
 def current_holder(storage: Storage) -> LeaseHolder | None:
-    """The living writer that has the lease. Looking writes nothing."""
+    """The live writer that has the lease, if there is one. This only reads."""
     if not storage.remote:
         with suppress(OSError), open(storage.name(_LOCK), "rb") as file:
             try:
@@ -153,7 +161,7 @@ def current_holder(storage: Storage) -> LeaseHolder | None:
 
 
 def _lock(storage: LocalStorage, holder: LeaseHolder) -> _FileLock | None:
-    """None on a mount whose locks cannot be relied on."""
+    """Take the lease as a file lock. The result is None on a mount whose locks cannot be relied on."""
     path = storage.name(_LOCK)
     try:
         with ExitStack() as unless_locked:
@@ -161,7 +169,7 @@ def _lock(storage: LocalStorage, holder: LeaseHolder) -> _FileLock | None:
             fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
             unless_locked.callback(os.close, fd)
             try:
-                # gcsfuse grants a lock that holds on this machine alone. Its want of hard links gives it away.
+                # gcsfuse grants locks that hold only on this machine. We recognise it by its lack of hard links.
                 if not _try_flock(fd) or not has_hard_links(path):
                     return None
             except BlockingIOError:
@@ -194,12 +202,12 @@ def _try_flock(fd: int) -> bool:
 
 
 def _lock_files(storage: Storage) -> list[str]:
-    """The file that is locked, and the second names that killed writers gave it to try out hard links."""
+    """The lock file, and any hard links to it that killed writers left when they tested for link support."""
     return sorted(key for key in storage.list(LEASES) if final_name(key) == _LOCK)
 
 
 class _FileLock(Lease):
-    """A lock that the kernel drops when its process dies."""
+    """A lease that is a file lock, which the operating system releases if the process dies."""
 
     def __init__(self, storage: Storage, fd: int) -> None:
         self._storage = storage
@@ -217,7 +225,7 @@ class _FileLock(Lease):
                 self._storage.delete(_lock_files(self._storage))
         finally:
             with suppress(OSError):
-                fcntl.flock(fd, fcntl.LOCK_UN)  # closing alone would leave it held by a forked child
+                fcntl.flock(fd, fcntl.LOCK_UN)  # if we only closed the file, a forked child would keep the lock
             with suppress(OSError):
                 os.close(fd)
 
@@ -232,9 +240,10 @@ def _claims(storage: Storage) -> dict[str, LeaseHolder]:
 
 
 class _RenewedLease(Lease):
-    """Each writer puts down a claim of its own and then looks for others. Of two rivals, one at least sees the other.
+    """A lease for storage without locks. Each writer writes a file of its own, its claim, and then looks for others.
 
-    That needs no conditional request, which some servers ignore. A claim counts for as long as it is renewed.
+    Of two competing writers, at least one sees the other's claim and gives up. This needs no conditional request, which
+    some servers ignore. A claim is valid for as long as its writer renews it.
     """
 
     def __init__(self, storage: Storage, holder: LeaseHolder) -> None:
@@ -245,7 +254,8 @@ class _RenewedLease(Lease):
         self._require_no_rival()
         try:
             storage.write(self._key, holder.encode())
-            storage.delete(self._require_no_rival())  # so that a writer that was only slow knows that it has lost
+            # Expired claims are deleted, so that a writer that was only slow finds out that it has lost the lease.
+            storage.delete(self._require_no_rival())
         except BaseException as error:
             self._withdraw()
             if isinstance(error, StorageError) and isinstance(error.__cause__, FileNotFoundError):
@@ -255,7 +265,7 @@ class _RenewedLease(Lease):
         self._renewer.start()
 
     def _require_no_rival(self) -> list[str]:
-        """Return the keys of the claims that have ended."""
+        """Raise if another writer has a valid claim. Otherwise return the keys of the expired claims."""
         others = {key: holder for key, holder in _claims(self._storage).items() if key != self._key}
         if rival := next((holder for holder in others.values() if holder.alive), None):
             raise _lease_taken(self._storage, rival, expires=True)
@@ -288,7 +298,8 @@ class _RenewedLease(Lease):
                 self.confirm()
                 renewed = self._holder._replace(time=time.time())
                 self._storage.write(self._key, renewed.encode())
-                if time.time() - self._holder.time > LEASE_SECONDS:  # a rival may have come just before that write
+                # The claim had expired, so another writer may have taken the lease just before this renewal.
+                if time.time() - self._holder.time > LEASE_SECONDS:
                     try:
                         self._require_no_rival()
                     except LeaseTaken:

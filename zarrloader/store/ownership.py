@@ -1,7 +1,8 @@
-"""Which files in a repository's folder we wrote. Nothing else is ever deleted or overwritten there.
+"""Knows which files in a repository's folder we wrote. No other file there is ever deleted or overwritten.
 
-There are two records. The catalogue lists the committed arrays, and the journal those that an unfinished write has
-begun. A write enters its arrays in the journal before it writes their first shard, and only if their places are free.
+There are two records of that. The catalogue lists the committed arrays. The journal, a file in the staging folder,
+lists the arrays that an unfinished write has begun. A write adds its arrays to the journal before it writes their first
+shard, and only if no other files are in their way.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from zarrloader.store.zarr_copies import copied_shards
 _SHARD = re.compile(r"(.+)/c(/[0-9]+)+")
 _SHARD_COPY = re.compile(r"(.+)/c(\.[0-9]+)+")
 _DOCUMENT = re.compile(rf"{DOCUMENTS}/[0-9a-f]{{32}}\.json")
-#: No list of manifests is kept. Every reader takes the files of these names for the repository's manifests.
+#: There is no list of a repository's manifests. Any file with such a name is one of them, to us as to every reader.
 _MANIFEST = re.compile(rf"{MANIFESTS}/[^/]+/([0-9]{{6,}}\.json|[0-9a-f]{{32}}\.(members|blocks))")
 
 
@@ -38,14 +39,15 @@ class ArrayPlace(NamedTuple):
 
 @dataclass(frozen=True)
 class OwnedFiles:
-    """A record of what we wrote, or are about to write."""
+    """A record of the files that we wrote, or are about to write. The journal is one of these."""
 
     arrays: frozenset[ArrayPlace] = frozenset()
-    #: Whether the manifests count too, as they do for a write that makes or replaces the whole repository.
+    #: Whether the manifests are included, as they are for a write that creates or replaces the whole repository.
     manifests: bool = False
-    #: The digests of the Zarr metadata that unfinished writes have begun to publish.
+    #: The digests of the ``zarr.json`` files that unfinished writes have begun to write.
     metadata: frozenset[str] = frozenset()
-    #: The key of a catalogue whose erased rows are still in the shards, until those are replaced by the staged ones.
+    #: During an erase: the key of the new catalogue. The erased rows are still in that catalogue's shards until the
+    #: rewritten shards have been moved over them.
     erasing: str | None = None
 
     @classmethod
@@ -59,7 +61,7 @@ class OwnedFiles:
 
     @cached_property
     def names(self) -> set[str]:
-        """The arrays' top folders."""
+        """The names of the folders, directly in the repository, that hold the arrays."""
         return {_top(place.path) for place in self.arrays}
 
     @cached_property
@@ -76,7 +78,7 @@ class OwnedFiles:
         return {ROOT, *(f"{node}/{ROOT}" for node in (*nodes, MANIFESTS, DOCUMENTS))} if self.arrays else set()
 
     def has(self, key: str) -> bool:
-        """Whether this record covers a key, or the key is the temporary file of one that it covers."""
+        """Whether the record covers this key. The temporary file for a covered key is covered too."""
         name = final_name(key)
         if shard := _SHARD.fullmatch(name):
             return shard[1] in self.shard_folders
@@ -100,7 +102,7 @@ def metadata_digest(data: bytes) -> str:
 
 
 def keys_of(catalogue: Catalogue) -> set[str]:
-    """All that a state consists of, apart from its manifests."""
+    """The keys of all files that belong to a committed state, apart from its manifests."""
     return {
         *(spec.key(number) for spec in catalogue.every_array for number in range(len(spec.shards))),
         *(spec.copy_key(number) for spec, number in copied_shards(catalogue)),
@@ -112,7 +114,7 @@ def keys_of(catalogue: Catalogue) -> set[str]:
 
 
 def listed_by_root(storage: Storage) -> OwnedFiles:
-    """For a repository whose catalogue cannot be read. The root lists the arrays too."""
+    """The arrays that the root ``zarr.json`` lists. This serves when the catalogue cannot be read."""
     nodes = json.loads(storage.read(ROOT)).get("consolidated_metadata", {}).get("metadata", {})
     return OwnedFiles(frozenset(ArrayPlace(path) for path, node in nodes.items() if node.get("node_type") == "array"))
 
@@ -139,7 +141,7 @@ def write_journal(storage: Storage, owned: OwnedFiles) -> None:
 
 
 def still_ours(storage: Storage, journal: OwnedFiles, committed: OwnedFiles) -> OwnedFiles:
-    """The journal of a killed write, without the places where somebody has since made a Zarr array of their own."""
+    """The journal of a killed write, without the names under which someone else has since put a Zarr array."""
     taken = set()
     for name in journal.names - committed.names:
         with suppress(FileNotFoundError):
@@ -158,14 +160,14 @@ def in_the_way(storage: Storage, key: str, field: str | None = None) -> StoreErr
 
 
 class RepositoryFiles:
-    """The files in a repository at one moment. What lies behind a link to a folder is not among them."""
+    """A listing of a repository's files at one moment. It does not include what lies behind a link to a folder."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._keys = sorted(key for key in storage.keys_without_following() if _top(key) != STAGING)
 
     def require_free(self, wanted: OwnedFiles, ours: OwnedFiles) -> None:
-        """Refuse to put arrays where they would overwrite, join or pass through anything that is not ours."""
+        """Raise if the ``wanted`` arrays would overwrite a file that is not ours, share its folder, or follow a link."""
         new_fields = {name for name in wanted.names - ours.names if not name.startswith("_")}
         shards = tuple(f"{folder}/c/" for folder in wanted.shard_folders)
         paths = (place.path for place in wanted.arrays)
@@ -184,19 +186,28 @@ class RepositoryFiles:
         return {key: data for key, data in documents.items() if not key.startswith(links)}
 
     def delete(self, owned: OwnedFiles, keep: Collection[str] = (), documents: bool = True) -> None:
-        """Delete what a record covers, and with ``documents`` the catalogues and lists of sources too."""
+        """Delete the files that ``owned`` covers, and with ``documents`` also catalogues and lists of sources.
+
+        The keys in ``keep`` are spared.
+        """
         others = (key for key in self._keys if key not in keep)
         self._storage.delete(key for key in others if owned.has(key) or (documents and self._is_document(key)))
 
     def _is_document(self, key: str) -> bool:
-        """A document is its own record, because its name is the digest of its content."""
+        """Whether this is one of our catalogues or lists of sources.
+
+        Its name proves that, being its content's digest.
+        """
         with suppress(FileNotFoundError):
             return bool(_DOCUMENT.fullmatch(key)) and document_key(self._storage.read(key)) == key
         return False
 
 
 def remove_empty_folders(storage: Storage, folders: Iterable[str]) -> None:
-    """A shard that was never finished leaves its folder. Only ``folders``, those in them and their parents can go."""
+    """Remove the empty folders that unfinished shards have left.
+
+    Only ``folders``, their subfolders and their parents are considered.
+    """
     if storage.remote:
         return
     root = os.path.realpath(storage.url)

@@ -1,7 +1,8 @@
-"""Blosc chunks that give up a little of their size to be decoded much faster.
+"""Rewrites a Blosc chunk so that it is a little larger, and much faster to decode.
 
-A block of a shuffled chunk has one plane for each byte of its values. Where LZ4 barely shrinks a plane, as with the
-middle bytes of floats, it takes thousands of short copies to decode. Blosc allows any plane to be stored raw.
+Blosc shuffles each block of a chunk into planes: one with the first byte of every value, one with the second, and so
+on. If LZ4 barely shrinks a plane, as with the middle bytes of floats, decoding it takes thousands of short copies.
+Blosc's format allows any plane to be stored raw, so we store those planes raw.
 """
 
 from __future__ import annotations
@@ -17,21 +18,24 @@ _NUMBER = struct.Struct("<I")
 #: The flags of a chunk that is LZ4, shuffled by byte, and split into planes.
 _IN_PLANES = 0x21
 _MOST_GROWTH = 0.095
-#: A plane stays compressed if that leaves no more than this share.
+#: A plane stays compressed if LZ4 has shrunk it to this share or less.
 _GOOD_SHARE = 0.5
-#: A shorter one is decoded in less time than it takes to look at it here.
+#: A shorter plane is decoded in less time than it takes to examine it here.
 _SHORTEST_PLANE = 4096
 
 
 def with_raw_planes(chunk: bytes, raw: Any) -> bytes:
-    """The chunk with its least compressed planes raw, as far as it may grow. ``raw`` has its decoded bytes."""
+    """The chunk with its least compressed planes stored raw, as far as ``_MOST_GROWTH`` allows.
+
+    ``raw`` is its content.
+    """
     versions, flags, width, size, block_bytes, _ = _HEADER.unpack_from(chunk)
     plane_bytes = block_bytes // width
     if flags != _IN_PLANES or plane_bytes < _SHORTEST_PLANE:
         return chunk
     whole_blocks, blocks = size // block_bytes, -(-size // block_bytes)
     first_start = at = _HEADER.size + blocks * _NUMBER.size
-    #: Each begins with its length.
+    #: The stored planes, each with its length in front.
     planes: list[Any] = []
     for _ in range(whole_blocks * width):
         planes.append(memoryview(chunk)[at : at + _NUMBER.size + _NUMBER.unpack_from(chunk, at)[0]])

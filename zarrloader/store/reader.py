@@ -1,4 +1,8 @@
-"""Checked, decoded entries of one array."""
+"""``ArrayReader``, which reads entries of one stored array, checks them and decodes them.
+
+An entry is one step along the array's first axis. Layouts build a field's rows from these entries, and the loader uses
+the same class to plan its reads.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +27,14 @@ from zarrloader.store.indexes import ArrayShards, IndexCache, WhyUnreadable
 from zarrloader.store.reads import ChunkRead, ReadRunner, plan_reads, plan_requests, with_gaps_filled
 from zarrloader.store.schema import ArraySpec
 
-#: Beyond this many threads, memory is the limit.
+#: More threads than this gain nothing, because the speed of the memory is then the limit.
 MOST_THREADS = 8
-#: The kernel is given so much at a time, since Ctrl-C is noticed only in between.
+#: The kernel is given at most this many bytes in one call, because Ctrl-C is noticed only between calls.
 _PORTION_BYTES = 256 << 20
 
 
 class ArrayReader:
-    """Safe to share between threads."""
+    """Reads one array. Threads may share a reader."""
 
     def __init__(
         self,
@@ -49,19 +53,22 @@ class ArrayReader:
 
     @property
     def as_tiles(self) -> ArrayReader:
-        """The reader of ``spec.as_tiles``, whose shards are cut as they are stored."""
+        """A reader of the same shards whose entries are the stored tiles. Without tiles, that is this reader."""
         return self
 
     def reload(self, shard: int) -> ShardIndex:
-        """Read a shard's index afresh, accepting a longer shard that an append made from it."""
+        """Read a shard's index again from storage. A longer shard that an append has made from it is accepted too."""
         return self._shards.reload(shard)
 
     def in_chunks(self, ranges: Ranges) -> Ranges:
-        """Ranges of entries, as the kernel takes them for this array's chunks."""
+        """Convert ranges of entries to the form that the kernel takes. Only an array in tiles needs a conversion."""
         return ranges
 
     def boxes_in_chunks(self, entries: Array, boxes: RowBoxes) -> Ranges:
-        """The same for boxes. Their first axis is the array's own, along which they count from these entries."""
+        """Convert boxes to the form that the kernel takes.
+
+        A box's first axis is the array's first axis, along which each box's start counts from one of ``entries``.
+        """
         tile, starts = (self.spec.chunk_rows, *self.spec.shape[1:]), boxes.starts.copy()
         starts[:, 0] += entries
         grids = np.broadcast_to(tile_grids(np.array(self.spec.shape), tile), starts.shape)
@@ -69,7 +76,7 @@ class ArrayReader:
         return in_chunks(boxes._replace(starts=starts), stored, self.spec.typesize)
 
     def chunks_of(self, ranges: Ranges) -> Array:
-        """The chunks that hold what ``in_chunks`` or ``boxes_in_chunks`` has given."""
+        """The numbers of the chunks to read for a result of ``in_chunks`` or ``boxes_in_chunks``."""
         if ranges.stops is not None:
             self._require_within(ranges.starts, ranges.stops)
         chunks = kernel.list_chunks(ranges.starts, ranges.stops, 1 if ranges.boxes else self.spec.chunk_rows)
@@ -84,7 +91,7 @@ class ArrayReader:
             )
 
     def plan(self, chunks: Array) -> list[ChunkRead]:
-        """The reads of ascending chunks of numbers, for a ``ReadRunner`` to run."""
+        """Plan the reading of some ascending chunks, for a ``ReadRunner`` to carry out. This is not for text."""
         return plan_reads(self._shards, chunks)
 
     def slice(self, start: int = 0, stop: int | None = None) -> Array:
@@ -108,7 +115,10 @@ class ArrayReader:
         return self._gather(Ranges(ascending, None, places), len(rows))
 
     def take_ranges(self, starts: Array, stops: Array) -> Array:
-        """Ranges of numbers end to end. They may be in any order, and two are either the same or apart."""
+        """Read several ranges of entries into one array, end to end.
+
+        The ranges may come in any order. Two of them may be equal, but must not overlap otherwise.
+        """
         offsets = offsets_of(stops - starts)
         order = np.lexsort((stops, starts))
         return self._gather(Ranges(starts[order], stops[order], offsets[order]), int(offsets[-1]))
@@ -133,7 +143,7 @@ class ArrayReader:
         return out
 
     def _place_text(self, ranges: Ranges, out: Array, source: Any, table: Array) -> Array:
-        """Strings are Python objects, so this does for them what the kernel does for numbers."""
+        """Check, decode and place chunks of text. The kernel cannot do that, because strings are Python objects."""
         statuses = np.full(len(table), Status.DONE)
         for i, (file, offset, length, checksum, number) in enumerate(table.tolist()):
             try:

@@ -1,7 +1,8 @@
-"""Chunks from where they are stored to the kernel, with the retries and the errors that go with it.
+"""Gets chunks from storage to the kernel, tries again if that fails, and words the errors.
 
-The kernel opens files itself, the cache's too. Bytes from a bucket are fetched here, many ranges at a time, and handed
-to it. Whatever fails in these ways is fetched again range by range, which either mends the matter or names it.
+The kernel opens local files itself, including those of the cache. Bytes from a bucket are fetched here, many ranges at
+a time, and handed to the kernel. A chunk that fails in either way is fetched again on its own through ``Storage``,
+which either succeeds or raises an error that names the shard.
 """
 
 from __future__ import annotations
@@ -40,30 +41,33 @@ from zarrloader.timings import Timings
 
 #: The most that one request asks for, in decoded bytes, unless a chunk is larger.
 _REQUEST_BYTES = 2 << 20
-#: The requests of one read are made together, and reach the kernel in one call. A read has at most about so many
-#: bytes and requests, and so many reads are under way. That keeps the connections well below the usual 1,024 files.
+#: The requests of one ``ChunkRead`` are made together, and reach the kernel in one call. These are the most bytes and
+#: the most requests in one read, and the most reads at a time. They keep the number of connections well below the usual
+#: limit of 1,024 open files.
 _READ_BYTES, _REQUESTS_IN_READ, READS_IN_FLIGHT = 8 << 20, 20, 10
-#: What a read takes while it is under way. Each connection has a buffer of its own beside the bytes that it delivers.
+#: The memory of a read in progress. Each connection has its own buffer, besides the bytes that it delivers.
 READ_MEMORY = 2 * _READ_BYTES
-#: A request for tiles goes on over gaps up to this size, as long as all fetch at most so many times the wanted bytes.
+#: A request for tiles also fetches gaps of up to this size between them, which saves requests. But all requests
+#: together may fetch at most ``_MOST_FETCHED`` times the bytes that are wanted.
 _LONGEST_GAP_BYTES, _MOST_FETCHED = 128 << 10, 1.9
-#: For each read, where requests are made one by one.
+#: The threads of one read, when it has to make its requests one by one.
 _REQUEST_THREADS = 5
-#: A smaller chunk would cost a disk a whole request for next to nothing, so it goes through the page cache.
+#: Smaller chunks are always read through the page cache. A direct read would cost the disk a whole request for each.
 _LEAST_DIRECT_BYTES = 16 << 10
 
-#: Takes a job's source and a table of the chunks in it, and gives each chunk's status.
+#: A function that checks and uses chunks. It takes paths or buffers and a table of the chunks in them, and returns each
+#: chunk's status.
 Sink = Callable[[Any, Array], Array]
-#: Gives a buffer for each range, or None.
+#: A function that fetches byte ranges. It returns a buffer for each range, or None where it failed.
 Get = Callable[[Sequence[ByteRange]], Sequence[Any]]
 
 
 class ChunkRead(NamedTuple):
-    """Ascending chunks of one array: any that the kernel reads from files, or those of some requests."""
+    """Some ascending chunks of one array that are read together, from local files or with a few requests."""
 
     shards: ArrayShards
     numbers: Array
-    #: The paths and the table of a read from files.
+    #: If the kernel reads the chunks straight from the shards: the shards' paths, and the table of the chunks.
     located: tuple[tuple[bytes, ...], Array] | None = None
 
 
@@ -78,7 +82,10 @@ def plan_reads(shards: ArrayShards, numbers: Array) -> list[ChunkRead]:
 
 
 def with_gaps_filled(shards: ArrayShards, numbers: Array, wanted_bytes: int) -> Array:
-    """Ascending chunks of boxes, and those between them that save a request. The kernel passes over the latter."""
+    """Add the chunks that lie in short gaps between the wanted ones, where that saves a request.
+
+    The kernel skips the added chunks, since no box overlaps them.
+    """
     if len(numbers) < 2:
         return numbers
     _, table = shards.locate(numbers)
@@ -102,7 +109,7 @@ def plan_requests(shards: ArrayShards, numbers: Array) -> list[ChunkRead]:
 
 def _chunk_bytes(shards: ArrayShards) -> int:
     spec = shards.spec
-    # Only the stored size tells how long texts are.
+    # The dtype does not tell how long texts are, so their size is estimated from the stored bytes.
     of_texts = spec.stored_bytes * spec.chunk_rows // max(spec.chunk_rows, spec.shape[0]) if spec.dtype == TEXT else 0
     return max(spec.chunk_bytes, of_texts)
 
@@ -115,23 +122,26 @@ def _begin_requests(shards: ArrayShards, numbers: Array) -> Array:
 
 
 class ReadRunner:
-    """Runs reads, and keeps count of what they took. Safe to share between threads."""
+    """Carries out reads, and adds the time that they take to ``timings``. Threads may share it."""
 
     def __init__(
         self, threads: int, timings: Timings | None = None, direct: bool = False, scratch_bytes: int = SCRATCH_BYTES
     ) -> None:
         self._pool = KernelThreads(threads, max(SCRATCH_BYTES, scratch_bytes))
-        # Requests run side by side already, each on a thread of its own.
+        # Requests already run in parallel, so the kernel decodes each on the thread that fetched it.
         self._one_thread = KernelThreads(1)
         self._timings = timings or Timings()
         self._direct = direct
 
     def stop(self) -> None:
-        """Make what is under way, and all that follows, end soon with ``CancelledError``."""
+        """Cancel the reads in progress and all later ones. They soon raise ``CancelledError``."""
         self._pool.stop()
 
     def run(self, reads: Sequence[tuple[ChunkRead, Placement]], copies: Sequence[Job] = ()) -> None:
-        """Fill the placements, or raise an error that names a shard. ``copies`` are jobs on memory."""
+        """Read chunks into their placements, or raise an error that names a shard.
+
+        ``copies`` are further jobs for the same call of the kernel, which copy rows that are in memory already.
+        """
         from_files = [(read, placement) for read, placement in reads if read.located]
         requests = [(read, placement) for read, placement in reads if not read.located]
         if from_files or copies:
@@ -164,12 +174,16 @@ class ReadRunner:
         return outcome.statuses
 
     def fetch(self, requests: Sequence[tuple[ChunkRead, Sink]]) -> None:
-        """Hand each read's bytes to its sink, until the sink finds them good."""
+        """Fetch each read's bytes and hand them to its sink. Chunks that the sink rejects are fetched again."""
         if requests:
             threads = min(len(requests), READS_IN_FLIGHT, requests[0][0].shards.storage.threads)
             list(parallel_map(lambda request: self._fetch(*request), requests, threads))
 
     def _fetch(self, read: ChunkRead, sink: Sink) -> None:
+        """Try the cache, then all ranges at once, and then request by request.
+
+        Each step gets the chunks still missing.
+        """
         shards = read.shards
         indexes, table = shards.locate(read.numbers)
         if shards.cache:
@@ -202,7 +216,7 @@ class ReadRunner:
     def _fetch_together(
         self, shards: ArrayShards, indexes: dict[int, ShardIndex], table: Array, sink: Sink, get: Get
     ) -> Array:
-        """One attempt at some chunks, which gives the status of each."""
+        """Make one attempt at some chunks, and return each one's status. Those that are intact go to the cache."""
         begins = _begin_requests(shards, table[:, NUMBER])
         starts, stops = table[begins, OFFSET], (table[:, OFFSET] + table[:, LENGTH])[np.roll(begins, -1)]
         keys = [shards.spec.key(shard) for shard in indexes]
@@ -225,14 +239,20 @@ def _encoding(read: ChunkRead) -> ChunkEncoding:
 
 
 def _moved(table: Array, files: Array, starts: Array) -> Array:
-    """The table for other files or buffers, each of which holds a shard's bytes from some start on."""
+    """The same table of chunks for other files or buffers.
+
+    Each of those holds a shard's bytes from one of ``starts`` on.
+    """
     moved = table.copy()
     moved[:, FILE], moved[:, OFFSET] = files, table[:, OFFSET] - starts[files]
     return moved
 
 
 def _in_segments(indexes: Sequence[ShardIndex], table: Array) -> tuple[list[CacheSegment], Array]:
-    """The cache's segments for some chunks, and their table. A segment has the chunks that start in one stretch."""
+    """The cache segments that hold some chunks, and the table of the chunks within those segments.
+
+    A shard is divided at every multiple of ``SEGMENT_BYTES``, and a segment has the chunks that start in one such part.
+    """
     stretches = table[:, OFFSET] // SEGMENT_BYTES
     begins = np.append(True, (np.diff(stretches) != 0) | (np.diff(table[:, FILE]) != 0))
     segments = []
@@ -248,7 +268,7 @@ def _in_segments(indexes: Sequence[ShardIndex], table: Array) -> tuple[list[Cach
 def _cached_parts(
     segments: Sequence[CacheSegment], in_segments: Array, buffers: Sequence[Any], in_buffers: Array
 ) -> list[tuple[CacheSegment, int, Any]]:
-    """Chunks that are adjacent in a buffer and in a segment are written as one."""
+    """What to write to the cache. Chunks that are adjacent both in a buffer and in a segment are written together."""
     steps = np.diff(np.stack([in_segments[:, FILE], in_buffers[:, FILE], in_buffers[:, NUMBER]]))
     begins = np.append(True, (steps.T != (0, 0, 1)).any(axis=1))
     stops = (in_buffers[:, OFFSET] + in_buffers[:, LENGTH])[np.roll(begins, -1)].tolist()

@@ -1,4 +1,8 @@
-"""The times of a store's rows. Where no one field has them, the list of sources keeps those of the files."""
+"""Finds the time of each row, for sequences, for splits by time and for the check against repeated times.
+
+Usually a field has the times. If no single field does, the ingest records each file's times in the list of sources, and
+they are reconstructed from there.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +18,16 @@ from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.store.store import Store
 
 RECORDED_TIME = np.dtype("M8[ms]")
-#: The list of sources stays small. In a file whose step changes more often, the later rows have no known time.
+#: The most points that are recorded for a file, which keeps the list of sources small. If a file's time step changes
+#: more often, its later rows have no known time.
 _MOST_RECORDED = 4000
 
 
 class StoredTimes(NamedTuple):
     name: str
-    #: Gives the times of the rows from a start to a stop.
+    #: A function that gives the times of the rows from ``start`` to ``stop``.
     read: Callable[[int, int], Array]
-    #: None for the times that the list of sources has.
+    #: The field that has the times, or None if they come from the list of sources.
     field: Field | None = None
 
     @classmethod
@@ -31,30 +36,33 @@ class StoredTimes(NamedTuple):
 
 
 def read_times(store: Store, field: Field, start: int, stop: int) -> Array:
-    """For a model's calendar these are not its dates, but they lie as far apart as those."""
+    """A field's times. Those of a model's calendar are mapped to NumPy times that are the same distance apart."""
     values, calendar = store.slice(field, start, stop).to_dense(), calendar_of(store, field)
     return calendar.seconds(values).astype("M8[s]") if calendar else values
 
 
 def row_times(store: Store) -> StoredTimes | None:
-    """The recorded times, or else those of the one field of dates, if there is just one."""
+    """The times that the list of sources records. Without those, the store's field of dates, if it has exactly one."""
     dates = [field for field in store.fields.values() if field.dtype.kind == "M" and not field.shape]
     return recorded_times(store) or (StoredTimes.of_field(store, dates[0]) if len(dates) == 1 else None)
 
 
 def times_to_record(times: Array) -> tuple[tuple[int, int], ...]:
-    """Of a file's rows: the number and the time of the first, of the last, and of each at which the step changes."""
+    """Compress a file's times to pairs of a row number and a time.
+
+    The pairs are for the first row, the last row, and each row at which the time step changes.
+    """
     ticks = times.view(np.int64)
     rows = np.unique([0, *(1 + np.flatnonzero(np.diff(ticks, 2)))[:_MOST_RECORDED], len(ticks) - 1])[:_MOST_RECORDED]
     return tuple(zip(rows.tolist(), ticks[rows].tolist()))
 
 
 def recorded_times(store: Store) -> StoredTimes | None:
-    """None if no source has any. A row whose time is not known gets NaT."""
+    """The times in the list of sources, or None if it has none. A row whose time is not known gets NaT."""
     recorded = [source.get("times", ()) for source in store.sources()["sources"]]
     if not any(recorded):
         return None
-    # With the files' rows counted through, one interpolation serves them all.
+    # The rows of all files are numbered consecutively, so that one interpolation serves them all.
     known_rows = np.array([own[-1][0] + 1 if own else 0 for own in recorded])
     firsts = offsets_of(known_rows)
     points = [(first + row, tick) for first, own in zip(firsts, recorded) for row, tick in own]

@@ -1,4 +1,7 @@
-"""What a store holds: fields, the arrays behind them, and their Zarr metadata."""
+"""The types that describe what a store holds: ``Field``, and ``ArraySpec`` for each Zarr array behind a field.
+
+The names that zarrloader reserves in stores and in batches are here too.
+"""
 
 from __future__ import annotations
 
@@ -20,18 +23,19 @@ SAMPLE = "sample"
 SOURCE_FILE, SOURCE_ROW = PROVENANCE = ("source_file", "source_row")
 #: Names that no field may take, in lower case. Names that start with an underscore are reserved too.
 RESERVED = frozenset({SAMPLE, *PROVENANCE, "manifests", "zarr.json"})
-#: What batches may hold beside the fields: the rows' numbers, which of them are no padding, and in a mix their loader.
+#: Keys that a batch may have besides its fields: each row's number, whether it is real or padding, and in a mix the
+#: loader that it came from.
 ROW, VALID, SOURCE = "_row", "_valid", "_source"
-#: Where each patch begins in its row.
+#: The key of a batch that says where each patch begins in its row.
 ORIGIN = "_origin"
 PADDING_ROW = -1
-#: Holds the shards of replaced fields.
+#: The folder for the shards of replaced fields. A field's edition is the number of times that it has been replaced.
 EDITIONS = "_editions"
 CODES: DType = np.dtype(np.int32)
-#: A chunk of text has this many rows, or fewer where they would have more than so many characters on average.
+#: A chunk of text has ``TEXT_RUN_ROWS`` rows, or fewer if those would have more than ``TEXT_CHUNK_BYTES`` characters.
 TEXT_RUN_ROWS, TEXT_CHUNK_BYTES = 2048, 1 << 20
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
-#: File systems allow 255, and temporary files and dimensions add to a name.
+#: File systems allow 255 bytes, but the names of temporary files and of dimensions are longer than their field's.
 _MOST_NAME_BYTES = 200
 
 LayoutName = Literal["dense", "sparse", "ragged"]
@@ -74,7 +78,7 @@ class Field:
 
 
 def safe_name(wanted: str) -> str:
-    """One that can be a folder on any file system."""
+    """The nearest name that can be the name of a folder on any file system."""
     safe = _UNSAFE.sub("_", wanted).lstrip("_. ").rstrip(". ")
     return safe.encode()[:_MOST_NAME_BYTES].decode(errors="ignore") or "field"
 
@@ -89,7 +93,7 @@ def ragged_field(name: str, shape: Shape, dtype: DType, content: Content | None)
 
 
 def content_of(field: Field) -> Content | None:
-    """What its bytes stand for, or None if its values are what they seem."""
+    """What the field's bytes encode, such as an image in RGB. The result is None for plain numbers, times and text."""
     return field.kind if field.kind == "bytes" or field.kind == "audio" else field.variant or field.decoding
 
 
@@ -116,7 +120,7 @@ def sample_bytes(shape: Shape, dtype: DType) -> int:
 
 
 def dimensions(field: Field) -> tuple[str, ...]:
-    """What its dimensions are called where the sources do not name them."""
+    """The default names of a field's dimensions, which are used where the sources name none."""
     if len(field.shape) == 1:
         return SAMPLE, f"{field.name}_feature"
     return SAMPLE, *(f"{field.name}_axis{axis + 1}" for axis in range(len(field.shape)))
@@ -135,23 +139,25 @@ def shard_folder(path: str, edition: int) -> str:
 
 
 class Shard(NamedTuple):
+    """What the catalogue records about one shard."""
+
     size: int
     digest: str  # of the footer, which holds every chunk's checksum
     values: str  # of the decoded rows, whatever the codec
 
 
 class RaggedTiles(NamedTuple):
-    """How many tiles the values of a ragged field have, in all and in a shard."""
+    """The tiles of a ragged field's values: how many there are in all, and how many in one shard."""
 
     total: int
     in_shard: int
-    #: What the ``values`` of its shards would be without tiles. The data id goes by these.
+    #: The ``Shard.values`` that the array's shards would have without tiles. The data id is computed from these.
     digests: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """One Zarr array. Without tiles, it is chunked and sharded along its first axis only."""
+    """Describes one Zarr array. Without tiles, the array is cut into chunks and shards along its first axis only."""
 
     path: str
     shape: tuple[int, ...]
@@ -161,9 +167,10 @@ class ArraySpec:
     shard_rows: int
     codec: Codec
     shards: tuple[Shard, ...] = ()
-    #: How often its field has been replaced.
+    #: How many times the array's field has been replaced.
     edition: int = 0
-    #: If rows are cut into tiles, the shape of one, along the axes of a sample. The other sizes stay as without tiles.
+    #: The shape of a tile along the axes of a sample, if the rows are cut into tiles. ``shape``, ``chunk_rows`` and
+    #: ``shard_rows`` stay as they would be without tiles.
     tile: tuple[int, ...] = ()
     ragged_tiles: RaggedTiles | None = None
     #: Whether this is the ``as_tiles`` of another array. Its shards' footers then count each tile's foreground.
@@ -171,7 +178,7 @@ class ArraySpec:
 
     @cached_property
     def as_tiles(self) -> ArraySpec:
-        """The same shards as an ordinary array, whose entries are the tiles of each row in turn, in C order."""
+        """The same shards, seen as an ordinary array whose entries are tiles: those of each row in turn, in C order."""
         if not self.tile:
             return self
         in_row = math.prod(self._tile_grid)
@@ -193,11 +200,11 @@ class ArraySpec:
 
     @property
     def value_digests(self) -> tuple[str, ...]:
-        """Of the values in each shard, as they are cut without tiles."""
+        """The digest of the values in each shard, with the shards cut as they would be without tiles."""
         return self.ragged_tiles.digests if self.ragged_tiles else tuple(shard.values for shard in self.shards)
 
     def with_value_digests(self, digests: Iterable[str]) -> ArraySpec:
-        """Only ragged tiles have them apart from their shards."""
+        """Set the digests of a ragged array in tiles. Any other array has them in its shards, and stays unchanged."""
         tiles = self.ragged_tiles
         return dataclasses.replace(self, ragged_tiles=tiles and tiles._replace(digests=tuple(digests)))
 
@@ -219,7 +226,7 @@ class ArraySpec:
 
     @property
     def chunk_memory(self) -> int:
-        """What to allow for a decoded chunk."""
+        """The memory to allow for one decoded chunk."""
         return TEXT_CHUNK_BYTES if self.dtype == TEXT else self.chunk_bytes
 
     @property

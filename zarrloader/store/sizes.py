@@ -1,4 +1,4 @@
-"""The sizes of a ragged field's samples, which are known without reading a value."""
+"""Finds the sizes and shapes of a ragged field's samples. They are stored apart from the values, so this is cheap."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from zarrloader.store.layouts import RaggedLayout
 from zarrloader.store.schema import Field, is_encoded
 from zarrloader.store.store import Store
 
-#: After a field's name, these name what a batch tells of its rows' sizes. Conditions know the first too.
+#: Suffixes for the keys in which a batch gives the sizes of a ragged field's rows, as in ``tokens_length``. Conditions
+#: may use the first too.
 LENGTH, SHAPE, OFFSETS = "_length", "_shape", "_offsets"
 _SLAB_ROWS = 1 << 20
 
@@ -25,9 +26,9 @@ def length_slabs(store: Store, field: Field, start: int, stop: int) -> Iterator[
 
 
 class DecodedSize(NamedTuple):
-    #: Empty if the samples differ in their number of axes.
+    #: The shape of a decoded sample, with None for an axis that varies. It is empty if the number of axes varies.
     shape: Shape
-    #: In a row, on average.
+    #: The average number of values in a decoded row.
     values: float
 
 
@@ -46,14 +47,17 @@ def decoded_size(store: Store, field: Field) -> DecodedSize:
 
 
 def image_planes(store: Store, field: Field) -> Iterator[tuple[int, Array]]:
-    """The first two axes of each decoded image, in bounded portions, each with its first row number."""
+    """The height and width of each image, for a bounded number of rows at a time.
+
+    Each slab comes with its first row.
+    """
     shapes = store.arrays[store.specs(field)[-1].path]
     for start, stop in spans(0, store.rows, _SLAB_ROWS):
         yield start, shapes.slice(start, stop)[:, :2]
 
 
 def first_image(store: Store, field: Field) -> bytes:
-    """The file of the first row that has one."""
+    """The bytes of the first image that is not missing."""
     for start, planes in image_planes(store, field):
         for row in start + np.flatnonzero(planes[:, 1])[:1]:
             rows = store.slice(field, int(row), int(row) + 1)
@@ -63,7 +67,11 @@ def first_image(store: Store, field: Field) -> bytes:
 
 
 def _decoded_shape(field: Field, extremes: list[Shape]) -> Shape:
-    """Frames, heights and widths count as varying even where they do not, so that an append changes no batch's keys."""
+    """The shape of a decoded image or sound.
+
+    Its length, height and width always count as varying, even if all rows agree so far. Otherwise an append could
+    change which keys a batch has.
+    """
     if field.kind == "audio":
         return None, common_shape(extremes)[1] if extremes else 1
     if field.decoding != "pixels" or not extremes:

@@ -1,4 +1,7 @@
-"""The names in the folder for unfinished work. Anything else in that folder is somebody else's."""
+"""The names of the files in ``_staging``, the folder in which writers keep their unfinished work.
+
+A file with any other name in that folder is not ours, and is left alone.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +13,19 @@ from zarrloader.storage.exclusive import final_name
 
 STAGING = "_staging"
 LEASES = f"{STAGING}/claims"
-#: Finished work that a rerun can build on.
+#: The intermediate files of a write. A rerun resumes from them.
 PIECES = f"{STAGING}/pieces"
-#: What calls of ``map`` have computed and not committed. They write there without the lease.
+#: The results that calls of ``map`` have computed but not committed. Those calls write here without the lease.
 RESULTS = f"{STAGING}/results"
 #: Where an overwrite builds the new repository, and an erase its new shards.
 REPLACEMENT = f"{STAGING}/new"
-#: Says what unfinished writes may have put outside this folder.
+#: The journal, which lists what unfinished writes may have put outside the staging folder.
 JOURNAL = f"{STAGING}/journal.json"
-#: Is there from when a change begins to rewrite the arrays' metadata.
+#: Exists from the moment that a change begins to rewrite the arrays' ``zarr.json`` files.
 PUBLISHING = f"{STAGING}/publishing"
-#: Names the command and the catalogue that it is about to commit.
+#: Names the command that is committing, and its catalogue. With it, a rerun can tell that the work is done.
 COMMITTING = f"{STAGING}/done.json"
-#: Lists a new repository's keys, and is there for as long as they are being moved.
+#: Lists the keys of an overwrite's new repository. It exists while those files are being moved into place.
 MOVING = f"{STAGING}/moving.json"
 
 
@@ -33,14 +36,14 @@ def is_work(key: str) -> bool:
 
 
 def has_unfinished_work(storage: Storage) -> bool:
-    """Whether a writer has begun to change anything. A reader that may not list cannot tell."""
+    """Whether a writer has begun to change anything. The answer is False if we are not allowed to list the folder."""
     with suppress(CannotList):
         return any(map(is_work, storage.list(STAGING)))
     return False
 
 
 def is_being_written(storage: Storage) -> bool:
-    """Whether a writer is there, or was and did not finish, even if it has only taken the lease."""
+    """Whether a writer is at work or was interrupted, even one that has done no more than take the lease."""
     with suppress(CannotList):
         return any(is_work(key) or key.startswith(f"{LEASES}/") for key in storage.list(STAGING))
     return False

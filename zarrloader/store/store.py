@@ -1,4 +1,7 @@
-"""Fields of one committed state of a store."""
+"""``Store``, which reads the fields of one committed state of a repository.
+
+Loaders, manifests, statistics and exports all get their rows, categories and axes from a ``Store``.
+"""
 
 from __future__ import annotations
 
@@ -36,12 +39,15 @@ from zarrloader.text import suggest
 
 #: How much of a field a pass over the store holds at a time.
 _SLAB_BYTES = 16 << 20
-#: As stored, for each row.
+#: Texts that take at most this many stored bytes in a row are assumed to be short. The length of other texts is
+#: measured in ``_TEXT_PLACES`` chunks.
 _SHORT_TEXT_BYTES = 32
 _TEXT_PLACES = 4
 
 
 class Store:
+    """One committed state of a repository's data. It never changes, and ``newest`` gives a later state."""
+
     def __init__(self, storage: Storage, catalogue: Catalogue, cache: Cache | None = None) -> None:
         self.storage, self.catalogue, self._cache = storage, catalogue, cache
         described = catalogue.description.fields
@@ -73,12 +79,15 @@ class Store:
             raise Outdated(f"{self.storage.url} has changed since it was opened. Open it again and retry.")
 
     def require_in_place(self) -> None:
-        """Raise if the repository has been moved or overwritten, which explains any other failure."""
+        """Raise if the repository has been moved or overwritten.
+
+        Callers ask after a failure, which that would explain.
+        """
         if reason := self._why_unreadable(may_be_erased=True):
             raise StoreError(reason)
 
     def newest(self) -> Store:
-        """This store with any rows and fields that have been added since it was opened."""
+        """The newest state of this store, with any rows and fields that have been added since it was opened."""
         try:
             catalogue = read_catalogue(self.storage)
         except StoreError:
@@ -93,7 +102,7 @@ class Store:
         return self if catalogue == self.catalogue else Store(self.storage, catalogue, self._cache)
 
     def drop_erased_from(self, cache: Cache | None = None) -> None:
-        """Take the shards from before an erase out of a cache, which is by default this store's."""
+        """Remove the shards that an erase has replaced from a cache. By default, that is this store's cache."""
         if len(self.erased) and (cache := cache or self._cache):
             cache.keep_only({shard.digest for spec in self.catalogue.every_array for shard in spec.shards})
 
@@ -113,11 +122,14 @@ class Store:
         return found
 
     def place_of(self, data_id: str) -> int | None:
-        """The number of a snapshot in the history, if it is there."""
+        """The position in the history of the snapshot with this data id, or None if there is no such snapshot."""
         return next((place for place, snapshot in enumerate(self.catalogue.history) if snapshot.id == data_id), None)
 
     def as_of(self, data_id: str) -> Store:
-        """This store with the fields and values of a snapshot in its history, and the rows they came to have."""
+        """The store with the fields and values that it had at an earlier snapshot.
+
+        The result also has the rows that were appended after that snapshot, up to the next change of fields.
+        """
         place = self.place_of(data_id)
         assert place is not None
         key = next((earlier.key for earlier in self.catalogue.earlier if place < earlier.snapshots), None)
@@ -133,7 +145,7 @@ class Store:
         return self._earlier[key]
 
     def edition(self, name: str) -> int:
-        """How often a field has been replaced."""
+        """How many times a field has been replaced."""
         return self.specs(self.field(name))[0].edition
 
     def field(self, name: str) -> Field:
@@ -148,7 +160,7 @@ class Store:
         return list({field.name: field for field in fields}.values())
 
     def training_fields(self) -> list[Field]:
-        """All but text, times and provenance."""
+        """The fields that a loader gives by default: all except text, times, ``source_file`` and ``source_row``."""
         return [f for f in self.fields.values() if f.kind not in ("text", "time") and f.name not in PROVENANCE]
 
     def specs(self, field: Field) -> list[ArraySpec]:
@@ -159,7 +171,7 @@ class Store:
         return sum(spec.stored_bytes for spec in self.specs(field))
 
     def entries_per_row(self, field: Field) -> float:
-        """A row's entries in the field's first array, on average: for a sparse field, its non-zero values."""
+        """The average number of entries that a row has in the field's first array, such as its non-zero values."""
         return self.specs(field)[0].shape[0] / max(1, self.rows)
 
     def row_bytes(self, field: Field) -> float:
@@ -169,7 +181,7 @@ class Store:
         return layout_of(field).row_bytes(self.entries_per_row(field))
 
     def _text_row_bytes(self, field: Field) -> float:
-        """Compression may hide how long texts are, so a few chunks of them are read unless they are surely short."""
+        """The average memory of a text. Compression may hide that, so a few chunks are read unless texts are short."""
         (spec,) = self.specs(field)
         stored = spec.stored_bytes / max(1, self.rows)
         if stored <= _SHORT_TEXT_BYTES and spec.chunk_rows >= min(TEXT_RUN_ROWS, spec.shard_rows):
@@ -184,6 +196,7 @@ class Store:
         return self.slice(field, start, min(self.rows, start + rows))
 
     def sources(self) -> dict[str, Any]:
+        """The catalogue's list of sources as plain data. ``ingestion/record.py`` interprets it."""
         try:
             return read_document(self.storage, self.catalogue.sources)
         except StoreError:
@@ -191,7 +204,7 @@ class Store:
             newest = self.newest()
             if newest is self:
                 raise
-        # Appends have replaced the list with a longer one.
+        # Appends have since replaced this state's list with a longer one, so we cut that one back.
         later = newest.sources()
         ends = accumulate(source["rows"] for source in later["sources"])
         writes = 1 + next((source["recipe"] for source, end in zip(later["sources"], ends) if end >= self.rows), -1)
@@ -214,16 +227,16 @@ class Store:
         return self._whole(path) if path in self.arrays else None
 
     def dimensions(self, field: Field) -> tuple[str, ...]:
-        """As Zarr and xarray name them, with ``sample`` first."""
+        """The names of a field's dimensions in Zarr and xarray. The first is ``sample``."""
         return self.catalogue.description.dimensions(self.fields[field.name])
 
     def is_coordinate(self, field: Field) -> bool:
-        """Whether a field labels the rows, as their times do."""
+        """Whether a field labels the rows, as a field of times does."""
         known = self.catalogue.description.fields.get(field.name)
         return known is not None and known.is_coordinate
 
     def static(self, name: str) -> Array:
-        """The values of an array without a sample axis. They are shared, and so cannot be changed."""
+        """The values of an array without a sample axis. The result is read-only, because all callers share it."""
         if name not in self.statics:
             raise UsageError(f"There is no static array {name!r}. {suggest(name, self.statics)}")
         values = self._whole(name) if self.statics[name].shape else self.statics[name].scalar()
@@ -231,7 +244,7 @@ class Store:
         return values
 
     def axis_labels(self, field: Field | str, axis: int | str) -> Array | None:
-        """The coordinate along an axis of a sample, or a 2-D field's feature names. Numbers count from 0."""
+        """The coordinate along an axis of a sample, or else a 2-D field's feature names. Axis 0 is a sample's first."""
         field = self.field(field if isinstance(field, str) else field.name)
         dims = self.dimensions(field)[1:]
         if isinstance(axis, str):
@@ -244,13 +257,16 @@ class Store:
         return self.features(field.name)
 
     def feature_columns(self, field: Field, columns_only: bool = False) -> dict[str, Array]:
-        """What describes a 2-D field's features, apart from their names. The keys are the sources' names."""
+        """The columns that describe a 2-D field's features, such as gene symbols, by their names in the sources.
+
+        Without ``columns_only``, any other static array along the features is included too.
+        """
         dims = self.dimensions(field)[1:]
         along = (each for each in self.statics.values() if len(dims) == 1 and each.axes == dims != (each.name,))
         return {each.source_name: self.static(each.name) for each in along if each.is_column or not columns_only}
 
     def attributes(self, name: str | None = None) -> dict[str, Any]:
-        """Of a field, of a static array, or of the whole data set."""
+        """The attributes of a field or a static array. Without a name, those of the whole data set."""
         description = self.catalogue.description
         if name is None:
             return json.loads(description.attributes)
@@ -302,6 +318,6 @@ class Store:
         return max(1, int(size / self.row_bytes(field) / step)) * step
 
     def slabs(self, field: Field, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Rows]]:
-        """Consecutive rows in bounded portions, each with its first row number."""
+        """Consecutive rows, a few MB at a time. Each slab comes with the number of its first row."""
         for low, high in spans(start, self.rows if stop is None else stop, self.slab_rows(field)):
             yield low, self.slice(field, low, high)

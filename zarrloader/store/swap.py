@@ -1,4 +1,7 @@
-"""Put what was built in the staging folder in its place. After a crash, that goes on where it was."""
+"""Moves files from the staging folder into their places, which is the last step of an overwrite or an erase.
+
+The step for an overwrite is called the swap. If either is interrupted, the next write continues it.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ def is_swapping(storage: Storage) -> bool:
 
 
 def finish_swap(storage: Storage) -> None:
-    """There is no way back, and nobody can open the repository until this is done, so a failure is tried again."""
+    """Move the new repository into place. Nobody can open it until that is done, so a failure is retried."""
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             return _move_repository(storage)
@@ -52,7 +55,7 @@ def _move_repository(storage: Storage) -> None:
 
 
 def finish_erasing(storage: Storage, catalogue: Catalogue) -> None:
-    """Replace the shards that hold erased rows and their copies, and delete all else that may have their values."""
+    """Move the rewritten shards into place, and delete every other file that may hold the erased rows' values."""
     _move(storage, (key for key in storage.child(REPLACEMENT).list() if key == final_name(key)))
     RepositoryFiles(storage).delete(OwnedFiles.by(catalogue), keep=keys_of(catalogue))
     refresh_copies(storage, catalogue)

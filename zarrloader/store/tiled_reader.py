@@ -1,4 +1,4 @@
-"""The rows of an array that is stored in tiles."""
+"""``TiledReader``, which reads the rows of an array that is stored in tiles, and ``open_arrays``, which picks readers."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from zarrloader.store.boxes import RowBoxes, TileGrids, in_chunks, tile_grids
 from zarrloader.store.reader import ArrayReader
 from zarrloader.store.schema import ArraySpec
 
-#: Thin bands are read together, up to so many bytes.
+#: Thin bands (see ``bands.py``) are read together, up to this many bytes.
 _RUN_BYTES = 8 << 20
 
 
 class TiledReader(ArrayReader):
-    """Gives the same entries as if the array had no tiles. The values of a ragged field come only in whole rows."""
+    """Gives the same entries as if the array had no tiles. A ragged field's values can be read only in whole rows."""
 
     def __init__(self, storage: Storage, spec: ArraySpec, shapes: Callable[[], Array] | None, *others: Any) -> None:
-        """``shapes`` reads the shape of every row. It is None where all have one shape."""
+        """``shapes`` is a function that reads the shape of every row, or None if all rows have one shape."""
         super().__init__(storage, spec.as_tiles, *others)
         self.spec, self._read_shapes = spec, shapes
         self._tiles = ArrayReader(storage, spec.as_tiles, *others)
@@ -43,7 +43,7 @@ class TiledReader(ArrayReader):
 
     @cached_property
     def first_tiles(self) -> Array:
-        """The number of each row's first tile, and then the count of all."""
+        """The number of each row's first tile, followed by the total number of tiles."""
         return offsets_of(tile_grids(self.shapes, self.spec.tile).prod(axis=1))
 
     @cached_property
@@ -67,11 +67,11 @@ class TiledReader(ArrayReader):
         return self.boxes_in_chunks(rows, whole)
 
     def tiles_before(self, entries: Array) -> Array:
-        """The number of the first tile of the rows that begin at these entries."""
+        """For each row that begins at one of these entries, the number of its first tile."""
         return self.first_tiles[np.searchsorted(self._first_entries, entries)]
 
     def runs(self, start: int, stop: int) -> Iterator[Array]:
-        """The values of any consecutive entries, flat and a band at a time, however large the rows are."""
+        """The values of any consecutive entries as flat arrays. Memory stays bounded, however large the rows are."""
         in_entry, firsts = math.prod(self.spec.shape[1:]), self._first_entries
         low, high, least = start * in_entry, stop * in_entry, _RUN_BYTES // self.spec.typesize
         for row in range(np.searchsorted(firsts, start, "right") - 1, np.searchsorted(firsts, stop)):
@@ -83,7 +83,10 @@ class TiledReader(ArrayReader):
                     yield out[max(0, low - band.values.start) : high - band.values.start]
 
     def foreground(self, row: int) -> Array:
-        """For each of a row's tiles, how many of its values are neither zero nor missing. The indexes have that."""
+        """For each of a row's tiles, how many values are neither zero nor missing.
+
+        Only the shards' indexes are read.
+        """
         in_shard = self.spec.as_tiles.shard_rows
         counts = [
             self._shards.index(start // in_shard).foreground[start % in_shard :][: stop - start]
@@ -98,7 +101,10 @@ class TiledReader(ArrayReader):
 
 
 def open_arrays(storage: Storage, specs: Iterable[ArraySpec], *others: Any) -> dict[str, ArrayReader]:
-    """A reader for each path. A ragged field's arrays must come together. ``others`` are as for ``ArrayReader``."""
+    """A reader for each array, by path. ``specs`` must include all the arrays of each ragged field.
+
+    ``others`` are the further arguments of ``ArrayReader``.
+    """
     readers: dict[str, ArrayReader] = {}
     for spec in specs:
         shapes = partial(_ragged_shapes, readers, spec) if spec.ragged_tiles else None

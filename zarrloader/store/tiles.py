@@ -1,4 +1,8 @@
-"""Which samples are cut into tiles, the shape of those, and what a store knows of each tile."""
+"""Decides whether a field's samples are cut into tiles, and chooses the shape of a tile.
+
+A tile is a box of a large sample that is stored as a chunk of its own, so that a patch can be read without decoding the
+whole sample. For each tile, the store also counts the foreground: the values that are neither zero nor missing.
+"""
 
 from __future__ import annotations
 
@@ -16,24 +20,30 @@ from zarrloader.store.tiled_reader import TiledReader
 
 #: Smaller samples are quick enough to decode whole.
 LEAST_SAMPLE_BYTES = 2 << 20
-#: An axis of up to this size has channels or levels, which patches seldom cut.
+#: An axis of up to this size is taken to hold channels or levels, which patches seldom cut.
 _SHORT = 16
-#: For one, two, and three or more long axes. With the last, a patch of 96 cubed decodes 1.77 times its bytes.
+#: A tile's edges along the long axes, for samples with one, two, and three or more of those. With the last, a patch of
+#: 96 x 96 x 96 decodes 1.77 times its own bytes.
 _EDGES = (16384,), (64, 128), (16, 16, 32)
-#: Each tile costs a checksum, a call of the codec and a line of the index, however small it is.
+#: Tiles are not made smaller than this, because each costs a checksum, a call of the codec and an entry in the index.
 _LEAST_VALUES = 4096
 _MOST_VALUES, _MOST_VALUES_WITH_ONE_LONG_AXIS = 32768, 16384
-#: A writer holds a band: the values from a tile's first to its last, in C order.
+#: The writer has to hold a band: all values from a tile's first to its last, in C order. This limits a band's size.
 _MOST_BAND_VALUES = 16 << 20
-#: A sample of one shape is never cut between shards, and a shard's index is read whole.
+#: This limits the size of a shard's index, which is read whole. A dense sample is never split between shards.
 _MOST_TILES_IN_SAMPLE = 1 << 20
 _MOST_PADDED_SHARE = 2
-#: Along an axis with more tiles than this, the last one adds little padding.
+#: Along an axis with more tiles than this, the padding of the last tile hardly matters.
 _FEW_TILES = 4
 
 
 def choose_tile(shapes: Array | Sequence[int], value_bytes: int) -> tuple[int, ...]:
-    """The shape of a tile for rows of these shapes, or ``()`` if they are better left whole."""
+    """The shape of a tile for rows of these shapes, or ``()`` if they are better left whole.
+
+    The result for a given input must never change, unless the algorithm ``patches-1`` gets a new name.
+    ``samples/foreground.py`` also searches fields that have no tiles by this shape, so another shape would move the
+    patches of saved states. That covers the constants above and the functions below too.
+    """
     shapes = np.atleast_2d(np.asarray(shapes, np.int64))
     shapes = shapes[shapes.all(axis=1)]
     values = int(shapes.prod(axis=1).sum())
@@ -50,7 +60,7 @@ def choose_tile(shapes: Array | Sequence[int], value_bytes: int) -> tuple[int, .
         _evened(edge, size) if fixed or size <= _FEW_TILES * edge else edge
         for edge, size, fixed in zip(edges, sizes, is_fixed)
     )
-    # Rows that are each thin along another axis fit no tile.
+    # If the rows are thin along different axes, any tile would be mostly padding, so they get none.
     padded = int(tile_grids(shapes, tile).prod(axis=1).sum()) * math.prod(tile)
     return tile if padded <= _MOST_PADDED_SHARE * values else ()
 
@@ -74,7 +84,7 @@ def _band_values(edges: list[int], sizes: list[int]) -> int:
 
 
 def _grow(edges: list[int], sizes: list[int]) -> None:
-    """Double the shortest edge that can be doubled, until the tiles are neither tiny nor too many."""
+    """Keep doubling the shortest edge that can be doubled, until the tiles are neither too small nor too many."""
 
     def doubled(axis: int) -> list[int]:
         return [min(2 * edge, size) if at == axis else edge for at, (edge, size) in enumerate(zip(edges, sizes))]
@@ -91,7 +101,7 @@ def _grow(edges: list[int], sizes: list[int]) -> None:
 
 
 def _evened(edge: int, size: int) -> int:
-    """The shortest edge that needs no more tiles."""
+    """The shortest edge that covers ``size`` with the same number of tiles, which leaves the least padding."""
     return math.ceil(size / math.ceil(size / edge))
 
 

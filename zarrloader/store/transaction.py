@@ -1,4 +1,8 @@
-"""One change to a repository's data. Readers see all of it or none of it."""
+"""``Transaction``, which makes one change to a repository's data so that readers see all of it or none of it.
+
+Every ingest, append, overwrite, change of fields and erase goes through these steps: take the lease, ``claim`` the
+arrays' places, write the shards, and ``commit``. A transaction also finishes or undoes whatever a killed one has left.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +51,7 @@ from zarrloader.store.unfinished_results import discard_all_results
 from zarrloader.store.zarr_copies import refresh_copies
 from zarrloader.text import notice
 
-#: Each metadata file waits for its own flush, also on a local disk.
+#: The metadata files are written in parallel even on a local disk, because each waits for its own flush.
 _METADATA_THREADS = 16
 
 
@@ -64,10 +68,11 @@ class Mode(Enum):
 
 
 class Transaction:
-    """Making one checks the place, so that planning can fail before anything is written. Entering it takes the lease.
+    """A context manager that holds the lease, and rolls back if the block fails before its commit.
 
-    Either step raises ``Outdated`` if another writer has committed meanwhile. The caller then makes a new transaction,
-    and decides anew what is left to do.
+    Creating a transaction only checks the location, so that a write can fail early, before it is planned. Entering it
+    takes the lease. Either step raises ``Outdated`` if another writer has committed in the meantime. The caller then
+    creates a new transaction, and decides again what is left to do.
 
     Parameters
     ----------
@@ -95,9 +100,9 @@ class Transaction:
     """
 
     _lease: Lease
-    #: What the committed repository consists of.
+    #: The files of the committed repository.
     _stored: OwnedFiles
-    #: What this write and killed ones have begun. None until there is such a thing.
+    #: The files that this write and any killed ones have begun. It is None until there are any.
     _journal: OwnedFiles | None
 
     def __init__(self, storage: Storage, mode: Mode, command: str | None = None, purpose: str | None = None) -> None:
@@ -130,7 +135,7 @@ class Transaction:
     def claim(self, arrays: Iterable[ArrayPlace]) -> None:
         """Record the arrays that are about to be written. Raise if anything that is not ours is in their way."""
         wanted = OwnedFiles(frozenset(arrays), manifests=self.base is None)
-        # Whatever an overwrite replaces must still be known to be ours once its catalogue is gone.
+        # An overwrite deletes the old catalogue, so the journal must record that the old files are ours too.
         replaced = self._stored | OwnedFiles(manifests=True) if self.replaces else OwnedFiles()
         RepositoryFiles(self.storage).require_free(wanted, self._ours | replaced)
         self._record(wanted | replaced)
@@ -142,16 +147,18 @@ class Transaction:
         self._take_back()
 
     def commit(self, catalogue: Catalogue, sources: bytes | None, prepare: Callable[[Store], None]) -> None:
-        """Publish shards that lie in ``target``. ``prepare`` adds what else must be there before anyone can look.
+        """Commit a new state, whose shards have been written to ``target``, or for an erase to ``REPLACEMENT``.
 
-        ``sources`` is None where the list of sources stays as it is. An erase has its new shards in ``REPLACEMENT``.
+        ``sources`` is the new list of sources, or None if the list stays the same. ``prepare`` is called just before
+        the commit, to write anything else that the new state needs, such as manifests.
         """
         self._lease.confirm()
         documents, keep = catalogue.metadata(), keys_of(catalogue)
         erasing = catalogue.key if self.mode is Mode.ERASE else None
         self._record(OwnedFiles(metadata=frozenset(map(metadata_digest, documents.values())), erasing=erasing))
         if self.base:
-            # Other catalogues go, since each holds all that they did. The last stays for those who are opening it.
+            # Older catalogues are deleted, since the new one has all that they had. The latest stays, because a reader
+            # may be opening it right now.
             keep |= {self.base.catalogue.key, self.base.catalogue.sources}
             self.storage.write(PUBLISHING, b"")
         contents = RepositoryFiles(self.target)
@@ -194,7 +201,10 @@ class Transaction:
                 os.rmdir(self.storage.url)
 
     def _publish(self, root: bytes, catalogue: Catalogue) -> None:
-        """The one step that commits. If it fails, the root says whether it has taken effect all the same."""
+        """Take the one step that commits.
+
+        If that step reports a failure, the root tells whether it took effect anyway.
+        """
         self._may_have_committed = True
         try:
             if self.replaces:
@@ -209,7 +219,7 @@ class Transaction:
                     f"{error} It is not known whether the change was committed. `zarrloader info` will show that."
                 ) from error
             if not (now is None if self.replaces else now is not None and now["catalogue"] == catalogue.key):
-                # A request that got no answer may yet arrive, so the shards that it names have to stay.
+                # A request that got no answer may still arrive, so the shards that the new root needs have to stay.
                 self._may_have_committed = self.storage.remote
                 raise
             notice(f"The change is committed, although the storage reported a failure: {error}")
@@ -249,7 +259,8 @@ class Transaction:
         if self._root is not None:
             return
         others = [key for key in staged if not key.startswith(f"{LEASES}/") and final_name(key) != JOURNAL]
-        # In this order, because a rival writes its journal first, and its root before it deletes the journal.
+        # The order of these checks matters. Another writer writes its journal before anything else, and writes its root
+        # before it deletes the journal.
         if (others or not storage.is_empty(STAGING)) and read_journal(storage) is None:
             self._require_same_root()
             raise StoreError(
@@ -258,6 +269,7 @@ class Transaction:
             )
 
     def _take_over_unfinished_work(self) -> None:
+        """Read the journal that a killed write has left, and finish an erase that was committed but not completed."""
         storage = self.storage
         self._catalogue = self.base.catalogue if self.base else None
         self._stored = OwnedFiles()
@@ -265,7 +277,7 @@ class Transaction:
             try:
                 self._catalogue = self._catalogue or read_catalogue(storage)
                 self._stored = OwnedFiles.by(self._catalogue)
-            except StoreError:  # an overwrite is the cure for that
+            except StoreError:  # a damaged catalogue must not prevent an overwrite
                 self._stored = listed_by_root(storage)
         journal, work = read_journal(storage), self._work()
         if journal is None and work:
@@ -274,7 +286,7 @@ class Transaction:
                 raise in_the_way(storage, pieces[0])
             journal = OwnedFiles()
         self._journal = journal and still_ours(storage, journal, self._stored)
-        if MOVING in work:  # its swap is either done or was never begun
+        if MOVING in work:  # the swap that this file belongs to is either finished or was never begun
             storage.delete([MOVING])
         if journal and self._catalogue and journal.erasing == self._catalogue.key:
             notice("Finishing an erase that was interrupted.")
@@ -286,7 +298,11 @@ class Transaction:
         return self._stored | (self._journal or OwnedFiles())
 
     def _ours_with(self, manifests: bool) -> OwnedFiles:
-        """A killed overwrite has recorded the manifests, but they stay for as long as their repository does."""
+        """Our arrays, with the manifests only if asked for.
+
+        A killed overwrite has put the manifests in the journal, but they must stay for as long as their repository
+        does.
+        """
         return OwnedFiles(self._ours.arrays, manifests and self._ours.manifests)
 
     def _record(self, more: OwnedFiles) -> None:
@@ -313,6 +329,10 @@ class Transaction:
                 self._clear_staging()
 
     def _roll_back_unless_resumable(self, error: BaseException) -> None:
+        """Undo a failed write, unless a rerun could resume it.
+
+        Bad input with no finished work is not worth resuming.
+        """
         if self._command is not None:
             bad_input = isinstance(error, SourceError | ValueError)
             if not bad_input or self.storage.list(PIECES):
@@ -331,7 +351,7 @@ class Transaction:
         if committed is None:
             contents.delete(self._ours)
         else:
-            # Someone may still be opening the state before it, so the documents stay.
+            # A reader may still be opening the previous state, so the catalogues are not deleted.
             contents.delete(self._ours_with(manifests=False), keys_of(committed), documents=False)
             refresh_copies(storage, committed)
             if storage.stat(PUBLISHING) is not None:
@@ -342,7 +362,8 @@ class Transaction:
 
     def _clear_staging(self) -> None:
         work = self._work()
-        # The journal vouches for the rest. The last file lets a rerun after a kill know that its work is done.
+        # The journal goes late, because it proves that the other files are ours. `COMMITTING` goes last, so that a
+        # rerun after a kill still knows that its work is done.
         self.storage.delete(key for key in work if key not in (JOURNAL, COMMITTING))
         remove_empty_folders(self.storage, [PIECES, REPLACEMENT])
         for key in (JOURNAL, COMMITTING):

@@ -1,4 +1,8 @@
-"""The files in which calls of ``map`` keep their results until they commit them. Each call has a folder of its own."""
+"""Names and deletes the files in which calls of ``map`` keep their results until they commit them.
+
+Each call has a folder of its own under ``_staging/results``, named by a random token. ``results/mapping`` writes the
+files. This module is in ``store`` because an erase or an overwrite has to delete them.
+"""
 
 from __future__ import annotations
 
@@ -15,14 +19,17 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.lease import LeaseHolder
 from zarrloader.store.staging import RESULTS
 
-#: A call writes it first, and it is deleted last. It vouches for the other files, and holds no value of any row.
+#: Describes the call. This file is written first and deleted last, and proves that the folder is ours. It holds no
+#: value of any row.
 RECORD = "call.json"
-#: The call's ``LeaseHolder``, which it renews as it goes. A call that has failed deletes it, and a killed one cannot.
+#: The call's ``LeaseHolder``, which it renews while it runs. A call that fails deletes this file, so a stale one means
+#: that the call was killed.
 HOLDER = "holder.json"
-#: A call writes the first again while it computes. Another writes the second once it has committed this one's results.
+#: A call keeps rewriting ``PROGRESS`` while it computes. Another call writes ``COMMITTED`` once it has committed this
+#: call's results.
 PROGRESS, COMMITTED = "progress", "committed"
 _NAMES = (RECORD, HOLDER, PROGRESS, COMMITTED)
-#: The results from one position in the pass up to another.
+#: A part, which has the results for the samples from one position in the pass up to another.
 PART = re.compile(r"([0-9]{1,18})-([0-9]{1,18})\.part")
 
 
@@ -35,7 +42,7 @@ def part_key(token: str, start: int, stop: int) -> str:
 
 
 def files_by_call(storage: Storage) -> dict[str, list[str]]:
-    """The names in each folder, by its name. Only a folder that has a record is ours."""
+    """The names of the files in each call's folder, by token. A folder is ours only if it has a ``RECORD``."""
     found = defaultdict(list)
     for key in storage.keys_without_following(RESULTS):
         token, _, name = key.removeprefix(f"{RESULTS}/").partition("/")
@@ -62,7 +69,7 @@ def read_holder(storage: Storage, token: str) -> LeaseHolder | None:
 
 
 def delete_files(storage: Storage, token: str, names: list[str], only_parts: bool = False) -> None:
-    """Of a call whose record has been read or written. A file of any other name in its folder is not ours."""
+    """Delete a call's files, once its record has shown that the folder is ours. Files of other names are left alone."""
     if only_parts:  # the call is running, and may be about to give a temporary file its name
         storage.delete(key_of(token, name) for name in names if PART.fullmatch(name))
         return
@@ -72,7 +79,10 @@ def delete_files(storage: Storage, token: str, names: list[str], only_parts: boo
 
 
 def discard_all_results(storage: Storage) -> None:
-    """A call that is running keeps its record, for what it may write before it sees that the repository has changed."""
+    """Delete the results of all calls.
+
+    A running call keeps its record, because it may write more parts before it notices that the repository has changed.
+    """
 
     def discard(item: tuple[str, list[str]]) -> None:
         token, names = item

@@ -1,4 +1,4 @@
-"""Check every stored byte against the catalogue."""
+"""Checks every stored byte against the catalogue, for ``zarrloader verify``."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MOST_THREADS = 8
 
 
 def verify_store(store: Store) -> list[str]:
-    """One line for each damaged object."""
+    """A message for each damaged or missing file. The list is empty if the store is intact."""
     return [*_damaged_documents(store), *(_damaged_shards(store) or _unfinished_erase(store))]
 
 
@@ -62,7 +62,7 @@ def _unfinished_erase(store: Store) -> list[str]:
 def _damaged_shards(store: Store) -> list[str]:
     storage, problems = store.storage, []
 
-    # Fresh readers, because a cache would vouch for bytes that the storage has lost.
+    # These readers have no cache, which could still hold bytes that the storage has lost.
     def fresh(specs: Iterable[ArraySpec], replaced: Mapping[str, str]) -> list[ArrayReader]:
         return list(open_arrays(storage, specs, None, IndexCache(), None, replaced).values())
 
@@ -70,7 +70,7 @@ def _damaged_shards(store: Store) -> list[str]:
     readers = fresh(catalogue.arrays.values(), catalogue.erasure.replaced)
     for edition in sorted({spec.edition for spec in catalogue.retired}):
         readers += fresh((spec for spec in catalogue.retired if spec.edition == edition), catalogue.erasure.replaced)
-    if not has_unfinished_work(storage):  # a write refreshes the copies at a moment of its own
+    if not has_unfinished_work(storage):  # a write in progress may not have refreshed the copies yet
         readers += fresh(copies_as_arrays(catalogue), {})
     tasks = [(reader, shard) for reader in readers for shard in range(len(reader.spec.shards))]
     threads = _MOST_THREADS if storage.remote else min(_MOST_THREADS, usable_cores())
@@ -82,7 +82,10 @@ def _damaged_shards(store: Store) -> list[str]:
 
 
 def _damage_in(reader: ArrayReader, shard: int) -> list[str]:
-    """The shard's first fault. Where tiles are damaged, the first of each row, so that every such row is named."""
+    """Describe the shard's first fault.
+
+    For damaged tiles, describe the first in each row, so that all rows are named.
+    """
     stored = reader.as_tiles
     start, stop = shard * stored.spec.shard_rows, min(len(stored), (shard + 1) * stored.spec.shard_rows)
 

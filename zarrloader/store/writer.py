@@ -1,4 +1,4 @@
-"""Rows to one shard, streamed."""
+"""``ShardWriter``, which compresses rows into the chunks of one shard, and streams them to storage."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ from zarrloader.store.footer import build_footer
 from zarrloader.store.schema import TEXT_RUN_ROWS, ArraySpec, Shard
 from zarrloader.store.tiles import is_foreground
 
-#: Of the count that begins a chunk of text, and of the length that begins each text.
+#: The size of the count at the start of a chunk of text, and of the length at the start of each text.
 _COUNT_BYTES = 4
 
 
 class ShardWriter:
-    """Takes a shard's rows in portions of any size; the bytes do not depend on the portions.
+    """Takes a shard's rows in arrays of any length. The shard's bytes do not depend on how the rows are divided.
 
-    Where rows of one shape are cut into tiles, a portion may also be a flat run of their values, of any length.
-    The values of a ragged field come as tiles already.
+    If a dense field is cut into tiles, ``append`` also takes flat arrays of its values, which may end inside a row. If
+    a ragged field is cut into tiles, the caller cuts them, and ``append`` takes the tiles.
     """
 
     #: Set once the shard is complete.
@@ -40,7 +40,7 @@ class ShardWriter:
         self._cutter: TileCutter | None = None
         if spec.tile and not spec.ragged_tiles:
             self._cutter = TileCutter(bands_of(repeat(spec.shape[1:], spec.shard_rows), spec.tile), spec.tile)
-        # For each chunk, of which there may be a million.
+        # One number for each chunk. There may be a million chunks, so these are compact arrays and not lists.
         self._lengths, self._checksums, self._foreground = array("q"), array("q"), array("q")
         self._values = xxh3_128()
         self._text_run = min(spec.shard_rows, TEXT_RUN_ROWS)
@@ -104,7 +104,7 @@ class ShardWriter:
         self._write(buffers)
 
     def _digest_text(self, first_row: int, entries: Any) -> None:
-        """As if the chunks had their usual length, so that shorter ones give the same data id."""
+        """Add texts to the digest as if chunks had their usual length, so that shorter chunks give the same data id."""
         if first_row % self._text_run == 0:
             self._values.update(self._text_run.to_bytes(_COUNT_BYTES, "little"))
         self._values.update(entries)
@@ -121,7 +121,7 @@ class ShardWriter:
 
 
 def digest_of_values(runs: Iterable[Array]) -> str:
-    """The ``values`` of a shard that has these numbers."""
+    """The digest that ``Shard.values`` has for a shard of these numbers."""
     digest = xxh3_128()
     for run in runs:
         digest.update(as_bytes(run).data)
@@ -130,7 +130,7 @@ def digest_of_values(runs: Iterable[Array]) -> str:
 
 @contextmanager
 def write_shard(storage: Storage, key: str, spec: ArraySpec, ancestors: tuple[str, ...] = ()) -> Iterator[ShardWriter]:
-    """The shard appears when the block ends without an error."""
+    """Give a writer for one shard. The shard appears in storage when the ``with`` block ends without an error."""
     with storage.writer(key) as write:
         writer = ShardWriter(spec, write)
         yield writer

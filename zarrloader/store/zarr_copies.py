@@ -1,7 +1,8 @@
-"""Copies of replaced fields' shards, for other Zarr readers.
+"""Keeps a second copy of each replaced field's shards, so that other Zarr readers see the field's new values.
 
-The old values stay where they are for those who are reading them, so the new ones lie elsewhere. Other readers go by a
-field's name alone, and would get the old values. They are pointed to a copy, which only ``verify`` reads here.
+When a field is replaced, its old shards stay where they are, because running loaders and older manifest versions read
+them. The new shards go under ``_editions``. Other Zarr readers look only in the folder that has the field's name, so
+its ``zarr.json`` points them to a copy of the new shards there. zarrloader itself reads the copies only in ``verify``.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ def copied_shards(catalogue: Catalogue) -> list[tuple[ArraySpec, int]]:
 
 
 def refresh_copies(storage: Storage, catalogue: Catalogue) -> None:
-    """Write those that are missing or out of date."""
+    """Write the copies that are missing or out of date."""
 
     def refresh(shard: tuple[ArraySpec, int]) -> None:
         spec, number = shard
@@ -44,13 +45,16 @@ class _CopySpec(ArraySpec):
 
 
 def copies_as_arrays(catalogue: Catalogue) -> list[ArraySpec]:
-    """For checking them like any other. After a killed append, a sound copy may be shorter than its shard."""
+    """The copies as arrays, so that ``verify`` can check them.
+
+    After a killed append, an intact copy may be shorter than its shard.
+    """
     replaced = (spec for spec in catalogue.arrays.values() if spec.edition)
     return [_CopySpec(**{each.name: getattr(spec, each.name) for each in fields(spec)}) for spec in replaced]
 
 
 def _footer(storage: Storage, key: str, spec: ArraySpec) -> bytes:
-    """It has every chunk's checksum."""
+    """A shard's footer. It has every chunk's checksum, so two shards with equal footers are equal."""
     entry, count = storage.stat(key), footer_size(spec.as_tiles)
     if entry is None or entry.size < count:
         return b""

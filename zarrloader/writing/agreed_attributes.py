@@ -1,4 +1,4 @@
-"""Keep only the attributes in which all rows agree."""
+"""Drops the attributes that differ between the files or batches of a write, since they are not true of all rows."""
 
 from __future__ import annotations
 
@@ -16,7 +16,12 @@ from zarrloader.writing.specs import DatasetGrid, FieldSpec
 
 
 def agreeing_attributes(draft: DescriptionDraft, stored: str, given: Mapping[str, Any], owner: str | None) -> str:
-    """An attribute that differs would be wrong for some of the rows."""
+    """The ``stored`` attributes without those that the ``given`` ones contradict.
+
+    Both the argument and the result are JSON.
+
+    ``owner`` is the field that has the attributes, or None for the data set.
+    """
     if not given or stored == NO_ATTRIBUTES:
         return stored
     ours, theirs = json.loads(stored), json.loads(encode_attributes(given)[0])
@@ -29,7 +34,7 @@ def agreeing_attributes(draft: DescriptionDraft, stored: str, given: Mapping[str
 
 
 def without_contradicted(draft: DescriptionDraft, specs: Sequence[FieldSpec]) -> list[FieldSpec]:
-    """The specs that were first added, without the attributes and scalars that later rows have contradicted."""
+    """The first batch's specs, without the attributes and static arrays that later batches have contradicted."""
 
     def kept(attributes: Mapping[str, Any], owner: str | None) -> dict[str, Any]:
         return {name: value for name, value in attributes.items() if (owner, name) not in draft.dropped}
@@ -49,7 +54,7 @@ def without_contradicted(draft: DescriptionDraft, specs: Sequence[FieldSpec]) ->
 
 
 def _is_same(ours: Any, theirs: Any) -> bool:
-    """Of attributes, which one file may have in float32 and the next in float64."""
+    """Compare two attribute values. Floats may differ a little, as one file may have float32 and the next float64."""
     if isinstance(ours, float) and isinstance(theirs, float):
         return bool(np.isclose(ours, theirs, 1e-6, 0, equal_nan=True))
     return bool(ours == theirs) or as_text(ours) == as_text(theirs)

@@ -1,4 +1,7 @@
-"""How a field's rows lie in Zarr arrays. A new layout is a module here and an entry in ``_LAYOUTS``."""
+"""Layouts, which say how a field's rows are spread over Zarr arrays: dense, sparse, ragged or text.
+
+To add a layout, write a module here and add it to ``_LAYOUTS``.
+"""
 
 from zarrloader.store.layouts.base import ArrayRole, EntryKind, Layout
 from zarrloader.store.layouts.dense import DenseLayout
@@ -13,5 +16,5 @@ _LAYOUTS: dict[str, type[Layout]] = {"dense": DenseLayout, "sparse": SparseLayou
 
 
 def layout_of(field: Field) -> Layout:
-    # To users and in the catalogue, text is a dense field of another kind.
+    # The catalogue and users see text as a dense field of the kind "text". Only its container differs.
     return TextLayout(field) if field.kind == "text" else _LAYOUTS[field.layout](field)

@@ -1,4 +1,4 @@
-"""What every layout can do."""
+"""``Layout``, the interface that every layout implements, and the description of a layout's arrays."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from zarrloader.store.schema import Field
 
 
 class EntryKind(Enum):
-    """What the first axis of an array counts."""
+    """What one entry of an array stands for. An entry is one step along the array's first axis."""
 
     ROW = auto()
-    #: The values of all rows, end to end.
+    #: One value of a sparse or ragged row. The values of all rows lie end to end.
     VALUE = auto()
-    #: Zero, then for each row where its values end.
+    #: A position in the array of values. The first is zero, and each further one is where a row ends.
     OFFSET = auto()
 
 
@@ -30,16 +30,16 @@ class ArrayRole:
 
     path: str
     dtype: DType
-    #: The axes after the first.
+    #: The shape of one entry, which is that of the array without its first axis.
     shape: tuple[int, ...]
     dims: tuple[str, ...]
     entry_kind: EntryKind
 
 
 class Layout(ABC):
-    """The arrays of one field, and the way from its rows to them and back."""
+    """Says which arrays hold a field, and converts between the field's rows and those arrays."""
 
-    #: Whether row i is entry i of a single array, so that its place is known before any row is seen.
+    #: Whether row i is simply entry i of a single array. The place of a row is then known without reading others.
     addressable: ClassVar[bool]
 
     def __init__(self, field: Field) -> None:
@@ -48,31 +48,34 @@ class Layout(ABC):
     @property
     @abstractmethod
     def arrays(self) -> tuple[ArrayRole, ...]:
-        """The array with the values comes first."""
+        """The field's arrays. The one that has the values comes first."""
 
     def group_attributes(self, rows: int) -> dict[str, Any] | None:
-        """What the Zarr group around the arrays says, if there is one."""
+        """The attributes of the Zarr group around the arrays, or None if the field is a single array."""
         return None
 
     @abstractmethod
     def row_bytes(self, entries_per_row: float) -> float:
-        """The memory of a decoded row that has so many entries in the first array."""
+        """The memory that a decoded row takes if it has this many entries in the first array."""
 
     @abstractmethod
     def adopt(self, rows: Rows) -> Rows:
-        """Rows of the field's shape and dtype, in this layout's container."""
+        """Convert rows that have the field's shape and dtype to this layout's container."""
 
     @abstractmethod
     def empty(self) -> Rows:
-        """No rows."""
+        """A container of this layout that has no rows."""
 
     @abstractmethod
     def missing(self, count: int) -> Rows:
-        """Rows without values: NaN, NaT or None, which integers cannot be. Sparse rows are all zeros."""
+        """Rows that stand for missing values: NaN, NaT or None, and all zeros if sparse.
+
+        Integers have no such value.
+        """
 
     @abstractmethod
     def to_arrays(self, rows: Rows) -> tuple[Array, ...]:
-        """What rows add to each array. Offsets count from these rows' first value, and lack the leading zero."""
+        """The entries that these rows add to each array. Offsets count from the rows' first value, and omit the 0."""
 
     @abstractmethod
     def from_arrays(self, arrays: Sequence[Array]) -> Rows:

@@ -1,4 +1,4 @@
-"""One array, whose first axis runs over the rows."""
+"""The dense layout: one array, whose first axis runs over the rows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Rows of different sizes: their values end to end, offsets into those, and shapes where the offsets do not tell."""
+"""The ragged layout, for rows of different sizes: an array of all values, one of offsets, and often one of shapes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,11 @@ _OFFSET, _SIZE = np.dtype(np.int64), np.dtype(np.int64)
 
 
 class RaggedLayout(Layout):
-    """If only the first axis varies, the values keep the others, and an entry is one step along the first."""
+    """Stores the rows' values end to end, in one of two ways.
+
+    If only the first axis of a sample varies, the array of values keeps the other axes, and the offsets tell each row's
+    shape. Otherwise, and for images and sounds, the values are flat and a third array has the shapes.
+    """
 
     addressable = False
 
@@ -90,7 +94,7 @@ class RaggedLayout(Layout):
         return self.rows_of(entries, offsets_of(stops - starts), shapes[0].take(rows) if shapes else None)
 
     def shapes(self, readers: Mapping[str, ArrayReader], start: int, stop: int) -> Array:
-        """Each row's shape, once it is decoded. No value is read."""
+        """The shape that each row has after decoding. No value is read for this."""
         _, offsets, *shapes = (readers[role.path] for role in self.arrays)
         if shapes:
             return shapes[0].slice(start, stop)

@@ -1,4 +1,4 @@
-"""Compressed sparse rows, in the three arrays that SciPy and anndata use."""
+"""The sparse layout: compressed sparse rows, in the same three arrays that SciPy and anndata use."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from zarrloader.store.layouts.base import ArrayRole, EntryKind, Layout
 from zarrloader.store.reader import ArrayReader
 
 _OFFSET = np.dtype(np.int64)
-#: Indices are widened to this in memory, because SciPy gathers no narrower ones.
+#: Column indices are widened to this type in memory, because SciPy takes no narrower one.
 _WIDE_INDEX = np.dtype(np.int32)
 
 

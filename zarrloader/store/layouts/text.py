@@ -1,4 +1,4 @@
-"""One array of strings."""
+"""The text layout: one array of strings."""
 
 from zarrloader.rows import Text
 from zarrloader.store.layouts.dense import DenseLayout
