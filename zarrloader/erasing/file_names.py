@@ -1,4 +1,7 @@
-"""The names of the files that gave only erased rows. A name such as ``scans/jane-doe.npy`` says whose they were."""
+"""Hides the names of the files whose rows are all erased.
+
+A name such as ``scans/jane-doe.npy`` is personal data too.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from zarrloader.store.store import Store
 
 
 def files_to_hide(store: Store, erased: Array) -> list[int]:
-    """By ``source_file`` code: the files that have no row left, and the files that only pair with those."""
+    """The ``source_file`` codes of the files that have no row left, and of the files that pair only with those."""
     record = SourceRecord.of(store)
     in_use = codes_in_use(store.arrays[SOURCE_FILE], len(store.categories(SOURCE_FILE)), erased)
     files = {code: source for code, source in enumerate(record.sources) if source.is_a_file}
@@ -45,7 +48,7 @@ def files_to_hide(store: Store, erased: Array) -> list[int]:
 
 
 def _placeholders(record: SourceRecord, code: int) -> Iterator[dict[str, str]]:
-    """The values by which a file is paired, for each pattern that it fits."""
+    """For each of the recipe's patterns that a file matches, the values of the placeholders. Files pair by those."""
     source = record.sources[code]
     recipe = record.recipes[source.recipe]
     for pattern in file_patterns(recipe.fields):
@@ -54,7 +57,7 @@ def _placeholders(record: SourceRecord, code: int) -> Iterator[dict[str, str]]:
 
 
 def with_hidden_names(document: Mapping[str, Any], codes: list[int]) -> dict[str, Any]:
-    """The list of sources, as plain data, without the names of some files and of the folders that had only those."""
+    """The list of sources, with the names of some files hidden, and those of the folders that held only such files."""
     names = {document["sources"][code]["path"] for code in codes}
     others = {source["path"] for source in document["sources"]} - names
     names |= _folders(names) - _folders(others)

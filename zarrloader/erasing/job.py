@@ -1,7 +1,8 @@
-"""An erase from start to finish.
+"""Runs an erase from start to finish.
 
-The shards that hold the rows are written again in the staging folder. The commit marks the rows as erased, and then the
-new shards take the old ones' places. Until they have, readers take the other rows from either.
+The shards that hold the rows are rewritten in the staging folder, with those rows blank. The commit then marks the rows
+as erased, and after it the new shards replace the old ones. In between, readers can get the other rows from either
+version of a shard.
 """
 
 from __future__ import annotations
@@ -33,9 +34,9 @@ from zarrloader.writing.commit import begin_write
 
 
 def erase_rows(opened: Store, request: EraseRequest) -> Store:
-    """Return the newest state, which has the rows erased."""
+    """Erase the rows, and return the store's new state."""
     while True:
-        with suppress(Outdated):  # another writer was first, so the rows are chosen again
+        with suppress(Outdated):  # another writer has committed first, so the rows are chosen again
             return _erase(opened, request)
 
 
@@ -62,11 +63,11 @@ def _erase(opened: Store, request: EraseRequest) -> Store:
 
 
 def _commit(transaction: Transaction, base: Store, request: EraseRequest, rows: Array) -> set[str]:
-    """Return the names of categories and files that have gone."""
+    """Rewrite the shards and commit. Return the names of the categories and files that were hidden."""
     before, storage = base.catalogue, base.storage
     erasure = before.erasure.with_rows(rows)
     transaction.claim(OwnedFiles.by(before).arrays)
-    transaction.start_over()  # what a killed write has left may hold the rows too
+    transaction.start_over()  # the files that a killed write has left may hold the rows too
 
     editions = _every_edition(base)
     blanks, names = plan_blanks(editions, erasure.rows if base.unreplaced_shards() else rows, erasure.rows)
@@ -98,18 +99,19 @@ def _commit(transaction: Transaction, base: Store, request: EraseRequest, rows: 
 
 
 def _every_edition(store: Store) -> list[StoredValues]:
-    """The fields, and the values that they had before they were replaced."""
+    """Every field, and every earlier edition of a replaced field. The rows must be erased from all of them."""
     history = store.catalogue.history
     states = [store, *(store.as_of(history[earlier.snapshots - 1].id) for earlier in store.catalogue.earlier[::-1])]
     found: dict[tuple[str, int], StoredValues] = {}
-    for state in states:  # newest first, since that state has the most rows of an edition
+    # Newest first, since the newest state that has an edition has the most of its rows.
+    for state in states:
         for name, field in state.fields.items():
             found.setdefault((name, state.edition(name)), StoredValues(field, state.arrays))
     return list(found.values())
 
 
 def _lengthened(storage: Storage, spec: ArraySpec) -> set[int]:
-    """The last shard, if an append that was never committed has left rows at its end."""
+    """The number of the last shard, if an append that was never committed has left extra rows at its end."""
     last = len(spec.shards) - 1
     if last < 0:
         return set()

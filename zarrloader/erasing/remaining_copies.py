@@ -1,4 +1,4 @@
-"""Tell the user where erased rows may still be."""
+"""Tells the user where erased rows may still exist, in places that an erase cannot change."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from zarrloader.manifest.versions import Versions
 from zarrloader.store.store import Store
 from zarrloader.text import listing, notice, plural
 
-#: Names with spaces are found between the signs of a condition, and others also as the words of a message.
+#: A text is searched for a name in two ways: between the signs of a condition, which finds names with spaces, and as a
+#: word of a message.
 _SEPARATORS = (re.compile(r"[=<>,]"), re.compile(r"[=<>,;:()'\"\s]"))
 
 
 def report_remaining_copies(store: Store, count: int, conditions: list[str], names: Collection[str]) -> None:
-    """``names`` are those of the categories and files that only the erased rows had."""
+    """Print the notices. ``names`` are those of the categories and files that only the erased rows had."""
     kept = "the bucket's soft-deleted or versioned objects" if store.storage.remote else "file system snapshots"
     notice(
         f"Erased {plural(count, 'row')} from {store.storage.url}. Erasing cannot reach the source files, copies, "

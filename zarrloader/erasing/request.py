@@ -1,4 +1,4 @@
-"""Which rows an erase is asked for."""
+"""``EraseRequest``, which checks the arguments of an erase and finds the rows that they name."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from zarrloader.text import listing, plural
 
 @dataclass(frozen=True)
 class EraseRequest:
-    """The rows that meet all the conditions and lie in the ranges."""
+    """An erase of the rows that meet all the conditions and lie in one of the ranges."""
 
     conditions: list[str]
-    #: None for all rows.
+    #: None stands for all rows.
     ranges: list[tuple[int, int]] | None
 
     @classmethod
@@ -47,11 +47,14 @@ class EraseRequest:
 
     @property
     def digests(self) -> list[str]:
-        """What the catalogue keeps of the conditions. The values of a list count one by one, since lists grow."""
+        """The digests that the catalogue keeps of the conditions.
+
+        Each value of a list gets its own, because a user's list of people to erase grows over time.
+        """
         return [_digest(single) for condition in self.conditions for single in _singles(condition)]
 
     def rows_left(self, store: Store) -> Array:
-        """Those that are not erased yet. A value that matches nothing is a mistake, unless it was erased before."""
+        """The rows to erase that are not erased yet. A value that matches no row is an error, unless it was erased."""
         known = set(store.catalogue.erasure.conditions)
         chosen = matching(store, self.conditions, 0, store.rows, strict=False)
         for condition in self.conditions:
@@ -59,7 +62,8 @@ class EraseRequest:
             if new := [single for single in singles if _digest(single) not in known]:
                 name = condition.partition("=")[0]
                 rest = f"{name}={','.join(single.partition('=')[2] for single in new)}"
-                matching(store, [condition if new == singles else rest], 0, 0, strict=True)  # this only checks names
+                # Over no rows, so this only checks the names.
+                matching(store, [condition if new == singles else rest], 0, 0, strict=True)
         if self.ranges is not None:
             in_ranges = np.zeros(store.rows, bool)
             for start, stop in self.ranges:
@@ -81,7 +85,7 @@ class EraseRequest:
 
 
 def _singles(condition: str) -> list[str]:
-    """``a=1,2`` as ``a=1`` and ``a=2``."""
+    """Split a condition such as ``a=1,2`` into ``a=1`` and ``a=2``."""
     name, sign, values = condition.replace("==", "=", 1).partition("=")
     if not sign or name.endswith(("<", ">", "!")):
         return [condition]

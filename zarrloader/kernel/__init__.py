@@ -1,6 +1,9 @@
-"""Runs plans of plain arrays: compiled and without the GIL, or in NumPy where no compiler was at hand.
+"""The kernel: the inner loops that read, check and decode chunks, and copy their rows into batches.
 
-``plain`` says what each function does, and ``compiled`` does the same.
+Every function exists twice. ``plain.py`` has it in NumPy, and is the place to read what it does. ``compiled.py`` calls
+the C in ``c/``, which does the same faster and without the GIL. This module picks the compiled one if it was built.
+
+The kernel knows nothing of fields or manifests. Its callers describe the work in plain arrays, as ``plan.py`` defines.
 """
 
 import os

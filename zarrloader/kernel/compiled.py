@@ -1,4 +1,4 @@
-"""The functions of ``plain``, by way of the C extension."""
+"""The functions of ``plain.py``, implemented by the C extension. See that module for what each one does."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ from zarrloader.kernel.plan import LENGTH, Job, KernelThreads, Outcome
 
 native: Any = import_module("zarrloader.kernel.native")
 
-# As in c/kernel.h.
+# These must equal the constants in c/kernel.h.
 _PAGE_BYTES = 4096
 _READ_BYTES = 512 << 10
 _MOST_THREADS = 256
 _SLACK_BYTES = 64
-#: Room for what a direct read takes beyond the bytes that are wanted.
+#: A direct read must be aligned to pages, so it needs this many pages beyond the bytes that are wanted.
 _SPARE_PAGES = 4
-#: Reads in flight once they have to wait for a disk.
+#: The most reads in flight, once reads have to wait for a disk.
 _DEPTH = 32
-#: Opening so many files takes as long as a whole read.
+#: Opening this many files takes about as long as one read of ``_READ_BYTES``.
 _FILES_FOR_A_READ = 32
 
 _Decompress = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 def _decompress_in_python(stored_at: int, decoded_at: int, size: int, threads: int) -> int:
-    """It takes the GIL for each chunk. The kernel has checked the header that is trusted here."""
+    """The fallback for Blosc's C function, which takes the GIL for each chunk. The kernel has checked the header."""
     stored_size = ctypes.c_uint32.from_address(stored_at + plain.BLOSC_STORED_SIZE_AT).value
     stored = (ctypes.c_ubyte * stored_size).from_address(stored_at)
     decoded = (ctypes.c_ubyte * size).from_address(decoded_at)
@@ -49,7 +49,7 @@ THROUGH_NUMCODECS = _Decompress(_decompress_in_python)
 
 @cache
 def decompressor() -> int:
-    """The address of Blosc's own function, where numcodecs exports it."""
+    """The address of Blosc's C function if numcodecs exports it, and otherwise that of the fallback."""
     function = getattr(ctypes.CDLL(blosc.__file__), "blosc_decompress_ctx", THROUGH_NUMCODECS)
     return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
@@ -63,7 +63,7 @@ def run(jobs: Sequence[Job], pool: KernelThreads) -> Outcome:
 
     wanted = max(pool.threads, _DEPTH) if stored_room else pool.threads
     depth = max(1, min(wanted, sum(map(len, statuses)), pool.scratch_bytes // room, _MOST_THREADS))
-    # A thread is worth starting only if it has at least a whole read to do.
+    # A thread is worth starting only if it has at least one whole read to do.
     reads = sum(len(job.chunks) * job.encoding.chunk_bytes for job in jobs) // _READ_BYTES
     files = sum(min(len(job.source), len(job.chunks)) for job in jobs if isinstance(job.source, tuple))
     threads = max(1, min(pool.threads, depth, reads + files // _FILES_FOR_A_READ))
@@ -82,7 +82,7 @@ def _stored_bytes(job: Job) -> int:
         return 0
     # Only a compressed chunk has to be read whole.
     longest = int(job.chunks[:, LENGTH].max(initial=0)) if job.encoding.compressed else 0
-    possible = job.encoding.chunk_bytes + _PAGE_BYTES  # Blosc adds only a header to what it cannot shrink
+    possible = job.encoding.chunk_bytes + _PAGE_BYTES  # Blosc adds only a header to data that it cannot compress
     return max(min(longest, possible), _READ_BYTES) + _SPARE_PAGES * _PAGE_BYTES
 
 

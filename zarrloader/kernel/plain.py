@@ -1,4 +1,4 @@
-"""The kernel in NumPy. Tests hold the compiled one to it."""
+"""The kernel in NumPy. It is used where the C was not compiled, and tests compare the C with it."""
 
 from __future__ import annotations
 
@@ -30,17 +30,17 @@ from zarrloader.kernel.plan import (
 BLOSC_STORED_SIZE_AT = 12
 _BLOSC_HEADER = struct.Struct("<4xI4xI")
 
-#: Chunks are decoded this much at a time, and then scattered with one call for each target.
+#: Chunks are decoded in bundles of this many bytes. Each bundle is then copied with one NumPy call for each target.
 _BUNDLE_BYTES = 8 << 20
-#: Rows are expanded this much at a time, so that what was just zeroed is still in the processor's cache.
+#: Rows are expanded this many bytes at a time, so that the memory that was just zeroed is still in the CPU's cache.
 _EXPANDED_BYTES = 4 << 20
 _WIDENINGS = {Widening.UINT16_TO_INT32: (np.uint16, np.int32), Widening.INT32_TO_INT64: (np.int32, np.int64)}
-#: Columns become rows in tiles of this size, which stay in the processor's cache.
+#: Columns are turned into rows this many bytes at a time, which stay in the CPU's cache.
 _TILE_BYTES, _SHORTEST_TILE = 256 << 10, 8
 
 
 def run(jobs: Sequence[Job], pool: KernelThreads) -> Outcome:
-    """Read, check and decode the jobs' chunks, and copy what is wanted of them to its places."""
+    """Read, check and decode the jobs' chunks, and copy the wanted entries to their places."""
     statuses = [np.full(len(job.chunks), Status.NOT_RUN, np.int32) for job in jobs]
     bundles = []
     for job, own in zip(jobs, statuses):
@@ -63,14 +63,14 @@ def run(jobs: Sequence[Job], pool: KernelThreads) -> Outcome:
 
 
 def _run_bundle(job: Job, statuses: Array) -> tuple[float, float]:
-    """Returns the seconds spent reading, and the rest."""
+    """Run a job of a few chunks. Return the seconds that were spent on reading, and on everything else."""
     began = time.perf_counter()
     reading = 0.0
     decoded = np.empty((len(job.chunks), job.encoding.chunk_bytes), np.uint8)
     ranges = job.placement.ranges
     for i, (file, offset, length, checksum, number) in enumerate(job.chunks.tolist()):
         if ranges.boxes and np.ptp(np.searchsorted(ranges.starts, [number, number + 1])) == 0:
-            statuses[i] = Status.DONE  # it only lies between chunks that have boxes
+            statuses[i] = Status.DONE  # no box overlaps this chunk
             continue
         asked = time.perf_counter()
         try:
@@ -94,12 +94,12 @@ def stored_chunk(source: Any, file: int, offset: int, length: int) -> memoryview
 
 
 def create_files(paths: Sequence[bytes], sizes: Sequence[int]) -> list[int]:
-    """Make files of zeros, unless they exist. Gives the ``errno`` for each, or 0."""
+    """Create files of zeros, unless they exist. Return the ``errno`` for each, or 0 for success."""
     return [_changed(path, "xb", os.ftruncate, size) for path, size in zip(paths, sizes)]
 
 
 def write_in_files(paths: Sequence[bytes], offsets: Sequence[int], buffers: Sequence[Any]) -> list[int]:
-    """Write into files that exist. Gives the ``errno`` for each, or 0."""
+    """Write each buffer at an offset in an existing file. Return the ``errno`` for each, or 0 for success."""
     return [_changed(path, "r+b", os.pwrite, data, offset) for path, offset, data in zip(paths, offsets, buffers)]
 
 
@@ -113,7 +113,7 @@ def _changed(path: bytes, mode: str, change: Callable[..., Any], *arguments: Any
 
 
 def without_checksum(stored: memoryview, checksum: int) -> memoryview | None:
-    """A stored chunk's content, or None unless both it and the checksum after it are as expected."""
+    """A stored chunk without its trailing checksum, or None unless both the content and that checksum match."""
     content, ending = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
     intact = ending == checksum.to_bytes(CHECKSUM_BYTES, "little") and crc32c(content) == checksum
     return content if intact else None
@@ -128,7 +128,7 @@ def _decode(job: Job, stored: memoryview, checksum: int, out: Array) -> Status:
             return Status.UNDECODABLE
         out[:] = content
         return Status.DONE
-    # Blosc believes its header, and would read or write as far as that says.
+    # Blosc trusts a chunk's header, and would read or write as far as the header says.
     if len(content) < _BLOSC_HEADER.size or _BLOSC_HEADER.unpack_from(content) != (len(out), len(content)):
         return Status.UNDECODABLE
     try:
@@ -153,13 +153,13 @@ def _scatter(job: Job, numbers: Array, decoded: Array) -> None:
     targets = [target.reshape(-1, entries.shape[1]) for target in flat_targets]
     edges = offsets_of([len(target) for target in targets])
 
-    # Each range with each chunk that it touches.
+    # Pair each range with each chunk that it touches.
     firsts = numbers * chunk_entries
     low = np.searchsorted(starts, firsts) if stops is None else np.searchsorted(stops, firsts, side="right")
     counts = np.searchsorted(starts, firsts + chunk_entries) - low
     ranges = expand_ranges(low, counts)
     chunks = np.repeat(np.arange(len(numbers)), counts)
-    # And for each such pair: its first entry, where that is in `entries`, and where it goes.
+    # For each such pair, find its first entry, that entry's position in `entries`, and its destination.
     begins = np.maximum(starts[ranges], firsts[chunks])
     sources = begins - firsts[chunks] + chunks * chunk_entries
     destinations = places[ranges] + begins - starts[ranges]
@@ -194,13 +194,13 @@ def expand(values: Array, columns: Array, offsets: Array, out: Array) -> None:
     rows, width = out.shape
     for start, stop in spans(0, rows, max(1, _EXPANDED_BYTES // max(1, width * out.itemsize))):
         own = slice(offsets[start], offsets[stop])
-        as_bytes(out[start:stop]).fill(0)  # only for bytes does NumPy use memset
+        as_bytes(out[start:stop]).fill(0)  # NumPy uses memset only for arrays of bytes
         row_of = np.repeat(np.arange(start, stop), np.diff(offsets[start : stop + 1]))
         out[row_of, columns[own]] = values[own]
 
 
 def sparsify(dense: Array) -> tuple[Array, Array, Array]:
-    """The values, columns and offsets that ``expand`` takes, of those values in which any bit is set."""
+    """The values, columns and offsets that ``expand`` takes. A value is kept if any of its bits is set, as in -0.0."""
     rows, width = dense.shape
     dense = np.ascontiguousarray(dense)
     found = np.flatnonzero(nonzero_bits(dense))
@@ -211,26 +211,26 @@ def sparsify(dense: Array) -> tuple[Array, Array, Array]:
 
 
 def marked_places(columns: Array, marks: Array) -> Array:
-    """The places of those column numbers that are True in ``marks``."""
+    """The positions of those ``columns`` for which ``marks`` is True."""
     return np.flatnonzero(marks.take(columns))
 
 
 def interleave(columns: Sequence[Array], out: Array) -> None:
-    """Write columns of numbers, which have its dtype, into the C-contiguous matrix ``out``."""
+    """Write columns of numbers into the C-contiguous matrix ``out``. They must have its dtype."""
     by_column = np.stack(columns)
     for start, stop in spans(0, len(out), max(_SHORTEST_TILE, _TILE_BYTES // (len(columns) * out.itemsize))):
         out[start:stop] = by_column[:, start:stop].T
 
 
 def pad_rows(values: Array, starts: Array, counts: Array, out: Array) -> None:
-    """Write so many values from each start on as a row of the C-contiguous ``out``, followed by zeros."""
+    """Write ``counts[i]`` values from ``starts[i]`` on as row i of the C-contiguous ``out``, followed by zeros."""
     as_bytes(out).fill(0)
     for row, start, count in zip(out, starts.tolist(), counts.tolist()):
         row.reshape(-1)[:count] = values[start : start + count]
 
 
 def resize(pixels: Array, height: int, width: int) -> Array:
-    """Stretch 8 bits of grey or of RGB bilinearly, with antialiasing: across, and then down."""
+    """Resize a grey or RGB picture of uint8 bilinearly with antialiasing, first across and then down."""
     from PIL import Image
 
     across = Image.fromarray(pixels).resize((width, len(pixels)), Image.Resampling.BILINEAR)
@@ -238,13 +238,13 @@ def resize(pixels: Array, height: int, width: int) -> Array:
 
 
 def sort_with_places(values: Array) -> tuple[Array, Array]:
-    """The values in ascending order, and where each was."""
+    """The values in ascending order, and the position that each one had."""
     places = np.argsort(values, kind="stable")
     return values[places].astype(np.int64, copy=False), places
 
 
 def list_chunks(starts: Array, stops: Array | None, chunk_entries: int) -> Array:
-    """The numbers of the chunks that ascending ranges touch."""
+    """The numbers of the chunks that some ascending ranges touch. Without ``stops``, each range is one entry."""
     if stops is None:
         return distinct(starts // chunk_entries)
     filled = stops > starts
@@ -254,9 +254,10 @@ def list_chunks(starts: Array, stops: Array | None, chunk_entries: int) -> Array
 
 
 def mix_lanes(rows: Array, keys: Array, lanes: int, start: int) -> Array:
-    """Fill the positions from ``start`` on with lined-up rows, lane after lane, each in the order of its keys.
+    """Shuffle a window's rows within their lanes, for the positions from ``start`` on.
 
-    A lane owns the positions that equal its number, modulo the lanes. docs/format.md specifies this.
+    ``rows`` has the rows of one lane after another. Each lane's rows are sorted by their ``keys``, and fill the
+    positions that equal the lane's number modulo ``lanes``. docs/format.md specifies this.
     """
     out = np.empty(len(rows), np.int64)
     used = 0

@@ -1,1 +1,4 @@
-"""Results: what a function makes of the rows goes into the store, and fields go out to other formats."""
+"""Gets results into and out of a repository.
+
+``mapping`` stores what a function computes, and ``export`` writes files.
+"""

@@ -1,4 +1,9 @@
-"""The second pass of a write: shards that need all rows to have been seen. Vocabularies, sparse and small fields."""
+"""The second pass of a write, called the assembly. It builds the shards that need all rows to have been seen.
+
+The first pass has left the values of small, sparse, ragged and text fields in pieces (see ``pieces.py``). Only now are
+their lengths and categories known. ``AssemblyPlanner`` chooses each array's chunks and codec, and makes an
+``AssemblyTask`` for each of its shards.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +33,7 @@ from zarrloader.writing.specs import TextAs
 from zarrloader.writing.stream import StoredField
 from zarrloader.writing.vocabulary import NewCategories, WrittenTexts, may_be_categories
 
-#: A codec is tried on this much from the start of an array, and as much from its middle.
+#: A codec is tried on this many bytes from the start of an array, and on as many from its middle.
 _TRIAL_BYTES = 64 << 10
 
 
@@ -41,7 +46,7 @@ class AssemblyTask:
     spec: ArraySpec
     shard: int
     key: str
-    #: The new entries or tiles that the shard gains.
+    #: The range of new entries, or of new tiles, that go into the shard.
     start: int
     stop: int
 
@@ -66,7 +71,7 @@ class AssemblyTask:
 
 @dataclass(frozen=True)
 class FieldAssembly:
-    """A field as its rows have shown it to be, its arrays that are not written yet, and their tasks."""
+    """The plan for one field: its final type, the arrays that are still to be written, and the tasks that write them."""
 
     field: Field
     arrays: list[ArraySpec]
@@ -78,11 +83,11 @@ class AssemblyPlanner:
     destination: Destination
     geometry: Geometry
     base: Store | None
-    #: The row tasks' receipts by piece, in row order.
+    #: The receipts of the first pass, by the key of their piece and in row order.
     receipts: Mapping[str, Receipt]
-    #: The rows of the store after the write.
+    #: The number of rows that the store has after the write.
     rows: int
-    #: Of the whole write.
+    #: The fingerprint of the whole write, which the keys of the assembly's pieces contain.
     fingerprint: str
 
     def plan(self, stored: StoredField) -> FieldAssembly:
@@ -133,6 +138,7 @@ class AssemblyPlanner:
         return ArrayRole(path, TEXT, (), (dimension,), EntryKind.ROW), values
 
     def _staged(self, stored: StoredField, role: ArrayRole) -> PendingArray:
+        """The entries that the first pass has left in pieces for one array."""
         main = stored.layout.arrays[0]
         in_entry = math.prod(main.shape) if stored.is_staged_flat else 1
         start = self.destination.old_length(role.path)
@@ -178,7 +184,7 @@ class AssemblyPlanner:
         if role.entry_kind is EntryKind.VALUE and field.layout == "ragged":
             chunk, shard = self.geometry.ragged_array_shape(role, length / self.rows)
         elif role.entry_kind is EntryKind.VALUE:
-            # By the field's dtype for all its arrays, so that their chunks line up.
+            # The field's dtype is used for the indices too, so that the chunks of the two arrays line up.
             chunk, shard = self.geometry.value_array_shape(length / self.rows, field.dtype)
         else:
             chunk, shard = self.geometry.small_array_shape(role, length, codec)
@@ -216,7 +222,7 @@ class AssemblyPlanner:
 
 
 def _trial_chunks(values: PendingArray) -> list[Array]:
-    """By position, because where frames begin depends on the memory budget."""
+    """Entries to try codecs on. They are chosen by position, because the cuts between frames depend on ``memory``."""
     if not values.stop:
         return []
     count = max(1, _TRIAL_BYTES // (values.dtype.itemsize * int(np.prod(values.shape))))

@@ -1,4 +1,4 @@
-"""How the memory budget is shared between workers."""
+"""Decides how many workers a write uses, and how much of the memory budget each one gets."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from zarrloader.machine import usable_cores
 from zarrloader.text import format_size
 from zarrloader.writing.stream import Workload
 
-#: What an interpreter with our imports takes before it has read anything.
+#: The memory of a Python process that has imported our modules and read nothing yet.
 _PROCESS_BYTES = 110 << 20
-#: With less than this each, fewer workers are faster.
+#: If a task would get less memory than this, it is faster to use fewer workers.
 _USEFUL_TASK_BYTES = 24 << 20
 _LEAST_TASK_BYTES = 64 << 10
-#: A sample is in memory this many times over on its way through a task.
+#: A task holds up to this many copies of a sample while it reads, converts and compresses it.
 _COPIES = 6
-#: Provenance and labels do not tip a sample of exactly the limit over it.
+#: An allowance for a row's labels and ``source_file``, so that they do not push a sample of just the limit over it.
 _ROW_OVERHEAD_BYTES = 1 << 10
-#: Threads that wait for a network leave the cores free.
+#: Threads that wait for a network leave the cores idle, so at least this many are used.
 _LEAST_REMOTE_THREADS = 8
 
 
@@ -32,7 +32,7 @@ def require_room_for_a_row(memory: int, row_bytes: float) -> None:
 
 
 def shortfall(memory: int, workload: Workload) -> str | None:
-    """A notice if the sources are so many that describing them takes the memory."""
+    """A notice for the user if there are so many sources that their headers alone exceed the budget."""
     needed = _PROCESS_BYTES + workload.header_bytes
     if memory >= needed or workload.header_bytes < _USEFUL_TASK_BYTES:
         return None
@@ -44,7 +44,7 @@ def shortfall(memory: int, workload: Workload) -> str | None:
 
 @dataclass(frozen=True)
 class WriteBudget:
-    """The budget for workers that are ``processes``, or else threads."""
+    """The division of ``memory`` among workers. They are processes if ``processes`` is set, and otherwise threads."""
 
     memory: int
     wanted_workers: int | None
@@ -70,6 +70,6 @@ class WriteBudget:
 
     @property
     def _usable(self) -> int:
-        # A budget below the interpreter's own size can only bound the data.
+        # If the budget is smaller than the interpreter itself, we cannot meet it, and use it only to limit the data.
         beside_interpreter = self.memory - min(_PROCESS_BYTES, self.memory // 2)
         return max(beside_interpreter - self.workload.header_bytes, min(beside_interpreter, _USEFUL_TASK_BYTES))

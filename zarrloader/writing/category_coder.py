@@ -1,4 +1,4 @@
-"""The code of each text, in 20 bytes for each, however long the texts are."""
+"""``CategoryCoder``, which maps texts to category codes in 20 bytes for each text, however long the texts are."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from zarrloader.arrays import Array
 from zarrloader.store.schema import CODES
 
 _MISSING_CODE = -1
-#: At 128 bits, no two texts will ever share one.
+#: Texts are kept only as digests. At 128 bits, no two texts will ever have the same one.
 _DIGEST = np.dtype("S16")
 
 
 class CategoryCoder:
-    """Its arrays are replaced and never changed, so a shallow copy is a coder of its own."""
+    """Gives texts consecutive codes. Its arrays are replaced and never changed, so ``copy.copy`` makes a full copy."""
 
     def __init__(self) -> None:
         self._digests = np.empty(0, _DIGEST)  # sorted
@@ -26,7 +26,7 @@ class CategoryCoder:
         return len(self._codes)
 
     def extend(self, texts: Iterable[str | None]) -> list[str]:
-        """Give the next codes to those texts that have none, in their order, and return them."""
+        """Give the next codes to the texts that have none yet, in their order, and return those texts."""
         distinct, digests = _digested(texts)
         places = np.searchsorted(self._digests, digests)
         known = self._digests.take(places, mode="clip") == digests if len(self) else np.zeros(len(digests), bool)
@@ -39,7 +39,7 @@ class CategoryCoder:
         return [distinct[number] for number in new.tolist()]
 
     def codes_of(self, values: Array) -> Array:
-        """Every text among them must have one."""
+        """The code of each text, and -1 for None. Every text must have been given a code by ``extend``."""
         texts = values.tolist()
         distinct, digests = _digested(texts)
         codes: dict[str | None, int] = dict(

@@ -1,4 +1,4 @@
-"""Publish written shards, with the manifests that a store must have."""
+"""Commits the shards that a write has made: builds the new catalogue, and brings the manifests up to date."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ from zarrloader.text import listing, notice, plural
 from zarrloader.writing.shards import WrittenShards
 from zarrloader.writing.statics import with_description
 
-#: Gives the rules by which the manifest default places the new rows, and stores any files that they name.
+#: A function that gives the rules by which the manifest ``default`` assigns the new rows to splits. It also stores any
+#: files that those rules refer to.
 Placing = Callable[[Versions], Sequence[Rule]]
 _MOST_MANIFESTS_NAMED = 100
 
@@ -35,7 +36,7 @@ _MOST_MANIFESTS_NAMED = 100
 def begin_write(transaction: Transaction) -> Iterator[None]:
     """Enter a transaction, and clear away the manifest versions of a writer that was killed before its commit.
 
-    That comes first so that editors need not wait for this writer to finish.
+    The clearing comes first, so that those who edit a manifest need not wait until this writer has finished.
     """
     with transaction:
         if transaction.base is not None:
@@ -51,10 +52,10 @@ def commit_rows(
     added: Sequence[str] = (),
     erased: Sequence[int] | Array = (),
 ) -> None:
-    """Make the written rows the repository's, in a transaction that was ``begin_write``.
+    """Commit new rows, in a transaction that was entered with ``begin_write``.
 
-    ``sources`` is the catalogue's list of sources, and ``added`` are fields whose values those do not have.
-    ``erased`` are new rows that are copies of another repository's erased rows, and so are blank already.
+    ``sources`` is the catalogue's list of sources, and ``added`` names the fields whose values are not in those
+    sources. ``erased`` are the new rows that are copies of another repository's erased rows, and so are blank already.
     """
     base, listed = transaction.base, encode_long_json(sources)
     snapshot = Snapshot(written.rows, data_id(written.fields, written.arrays))
@@ -69,7 +70,7 @@ def commit_rows(
         erasure=before.erasure.with_rows(np.asarray(erased, np.int64)),
     )
 
-    # A field whose type has changed has a new edition, and earlier manifest versions keep the old one.
+    # A field whose type has changed has new arrays. The old ones are kept for earlier manifest versions.
     now = {(path, spec.edition) for path, spec in written.arrays.items()}
     retired = [spec for path, spec in before.arrays.items() if (path, spec.edition) not in now]
     catalogue = replace(catalogue, retired=(*before.retired, *retired))
@@ -92,20 +93,21 @@ def commit_rows(
 
 
 def commit_fields(transaction: Transaction, written: WrittenShards) -> list[str]:
-    """Make written fields the repository's, in place of any of their names. Return those that change anything."""
+    """Commit new fields, which replace any stored fields of the same names. Return the names that have changed."""
     assert transaction.base is not None
     before = transaction.base.catalogue
-    # Values that were given for erased rows must not bring anything of those back.
+    # If values were given for erased rows, they must not be stored.
     blanked = blank_uncommitted(transaction.target, written.fields.values(), written.arrays, before.erasure.rows)
     written = replace(written, arrays=blanked)
     changed = {name: field for name, field in written.fields.items() if not _is_as_before(field, written, before)}
-    if not changed and written.describer.has_changes:  # a new edition gives the snapshot an id of its own
+    # Only the description changes, but a new edition gives the snapshot an id of its own.
+    if not changed and written.describer.has_changes:
         changed = written.fields
     if not changed:
         return []
     replaced = [before.fields[name] for name in changed if name in before.fields]
     retired = {spec.path: spec for field in replaced for spec in _arrays_of(field, before.arrays)}
-    # A field may take the name of a static array, which then gets another.
+    # A field may take the name of a static array. That array is then written again under another name.
     arrays = {path: spec for path, spec in before.arrays.items() if path not in retired and path not in changed}
     arrays |= {spec.path: spec for field in changed.values() for spec in _arrays_of(field, written.arrays)}
     fields = dict(sorted((before.fields | changed).items(), key=lambda item: item[0] in PROVENANCE))

@@ -1,4 +1,4 @@
-"""Whether two sources mean the same by their coordinates and units, and how to say that they do not."""
+"""Compares the coordinates and units of two sources, and words the difference for error messages."""
 
 from __future__ import annotations
 
@@ -32,18 +32,18 @@ _USUAL_UNITS = {
 
 
 def are_same_units(ours: str, theirs: str) -> bool:
-    """Spellings such as "m s**-1" and "m s-1" are the same, and an empty text contradicts nothing."""
+    """Whether two spellings, such as "m s**-1" and "m s-1", mean the same units. An empty text matches any."""
     spelt = (re.sub(r"[\s_*^.]", "", units.lower()) for units in (ours, theirs))
     return len({_USUAL_UNITS.get(units, units) for units in spelt if units}) < 2
 
 
 def are_same_values(given: Array, stored: Array) -> bool:
-    """Unlike ``are_exactly_equal``, it allows for the rounding of floats that two files have written differently."""
+    """Compare two arrays, allowing for floats that two files have rounded differently."""
     return given is stored or (given.shape == stored.shape and not _differences(given, stored).any())
 
 
 def places_of(given: Sequence[str], stored: Array) -> Array | None:
-    """Where each of some features lies among the stored ones, or -1. None if they are the same."""
+    """The position of each given feature among the stored ones, or -1. The result is None if both lists are equal."""
     if tuple(given) == tuple(stored.tolist()):
         return None
     place = {name: number for number, name in enumerate(stored.tolist())}
@@ -51,11 +51,11 @@ def places_of(given: Sequence[str], stored: Array) -> Array | None:
 
 
 def contradicts(given: Array, stored: Array, places: Array | None) -> bool:
-    """Of two columns that describe features. A missing entry contradicts nothing."""
+    """Whether two columns that describe features disagree. ``places`` is from ``places_of``. Missing entries agree."""
     if places is not None:
         given, stored = given[places >= 0], stored[places[places >= 0]]
     if given.shape != stored.shape:
-        return False  # the fields differ too, which has an error of its own
+        return False  # the fields' shapes differ too, which is reported elsewhere
     known = ~(is_missing(given) | is_missing(stored))
     return not are_same_values(given[known], stored[known])
 
@@ -64,12 +64,12 @@ def _differences(given: Array, stored: Array) -> Array:
     kinds = {given.dtype.kind, stored.dtype.kind}
     if len(kinds) > 1 and not kinds <= set("biufc"):
         return np.ones(given.shape, bool)
-    if kinds == {"f"}:  # one file has a grid in float32, and the next in float64
+    if kinds == {"f"}:  # one file may have a grid in float32, and the next in float64
         narrower = min(given.dtype, stored.dtype, key=lambda dtype: dtype.itemsize)
         with np.errstate(over="ignore"):
             given, stored = given.astype(narrower, copy=False), stored.astype(narrower, copy=False)
     differs = np.asarray((given != stored) & ((given == given) | (stored == stored)))
-    if kinds == {"f"} and differs.any():  # as between arange and linspace, which round differently
+    if kinds == {"f"} and differs.any():  # np.arange and np.linspace round differently
         largest = np.abs(stored[np.isfinite(stored)]).max(initial=0)
         with np.errstate(invalid="ignore", over="ignore"):
             differs = differs & ~(np.abs(given - stored) <= 1e-13 * largest)
@@ -77,7 +77,7 @@ def _differences(given: Array, stored: Array) -> Array:
 
 
 def contrast(given: Array, stored: Array, where: str) -> str:
-    """For values that are not the same. It completes "The coordinate lat of a.nc ..."."""
+    """Words for how two arrays differ. They complete the sentence "The coordinate lat of a.nc ..."."""
     if given.shape != stored.shape:
         return f"has {format_shape(given.shape)} values, and {format_shape(stored.shape)} in {where}"
     place = int(np.argmax(_differences(given, stored)))

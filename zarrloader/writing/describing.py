@@ -1,4 +1,8 @@
-"""Fit what sources say of their axes into a store's description, and refuse rows and fields on another grid."""
+"""``Describer``, which builds a store's description from what the sources say about their axes and attributes.
+
+New fields add to the description (``placing_axes.py``). Further rows are compared with it, and are refused if they lie
+on another grid (``same_grid.py``).
+"""
 
 from __future__ import annotations
 
@@ -13,13 +17,13 @@ from zarrloader.writing.specs import FieldSpec
 
 
 class Describer(DescriptionDraft):
-    """What a write calls as its fields and rows arrive."""
+    """A write calls this as its fields and rows arrive. ``description`` is then the description to commit."""
 
     def add_fields(self, specs: Sequence[FieldSpec]) -> None:
         place_fields(self, specs)
 
     def add_rows(self, specs: Sequence[FieldSpec]) -> None:
-        """Further rows of fields, or other values for some of their rows."""
+        """Check further rows of some fields, or new values for some of their rows, against the description."""
         make_room_for(self, [spec for spec in specs if spec.name not in self.shapes])
         for grid, own in by_grid([spec for spec in specs if spec.name in self.shapes]):
             dims: dict[str, str] = {}
@@ -35,7 +39,7 @@ class Describer(DescriptionDraft):
             self.attributes = agreeing_attributes(self, self.attributes, grid.attributes, None)
 
     def widen(self, spec: FieldSpec) -> None:
-        """For a field whose samples have turned out to differ in size. An axis that varies has no coordinate."""
+        """Update a field whose samples have turned out to differ in size. An axis that varies loses its coordinate."""
         self.shapes[spec.name] = spec.shape
         if known := self.fields.get(spec.name):
             dims = tuple(dim if size else None for dim, size in zip(known.dims, spec.shape))

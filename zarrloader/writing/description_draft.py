@@ -1,4 +1,4 @@
-"""A store's description while a write adds to it, and the lookups that placing and comparing axes share."""
+"""``DescriptionDraft``, the state behind a ``Describer``, with the lookups that naming and comparing axes both need."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from zarrloader.text import format_size, listing
 from zarrloader.writing.comparing import are_same_values, contrast
 from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
-#: What xarray calls an axis that was given no name.
+#: The name that xarray gives an axis that has none.
 _NAMELESS = re.compile(r"dim_\d+")
-#: What we call one, after its field.
+#: The name that we give such an axis, after its field.
 _MADE_UP = re.compile(r"(.+)_(?:feature|axis\d+)")
-#: A manifest's splits have this name in xarray.
+#: ``to_xarray`` uses this name for a manifest's splits, so no static array may take it.
 _SPLIT = "split"
 NO_GRID = DatasetGrid()
 
@@ -29,8 +29,8 @@ NO_GRID = DatasetGrid()
 class DescriptionDraft:
     """A store's description while a write adds to it.
 
-    In Zarr and xarray, fields, dimensions and static arrays share one set of names. Fields keep theirs, and the others
-    give way.
+    In Zarr and xarray, fields, dimensions and static arrays share one set of names. If two want the same name, a field
+    keeps it, and the dimension or static array is renamed.
 
     Attributes
     ----------
@@ -46,11 +46,12 @@ class DescriptionDraft:
         self.base, self.where = base, base.storage.url if base else "the first rows"
         self.statics, self.attributes = dict(before.statics), before.attributes
         self.shapes = {name: field.shape for name, field in base.fields.items()} if base else {}
-        # Files are compared with a view of the store that lacks the added fields.
+        # When files are compared with a store, `base` is a view that lacks the added fields.
         self.fields = {name: known for name, known in before.fields.items() if name in self.shapes}
-        #: The fields that have each row's own coordinate along an axis, and so may share its name.
+        #: The fields that hold each row's own coordinate along an axis. Such a field may have the same name as the
+        #: axis.
         self.row_coordinates: set[str] = set()
-        #: The names of static arrays, and the owners and names of attributes, that rows have differed in.
+        #: What was dropped because rows differed in it: names of static arrays, and pairs of an owner and an attribute.
         self.dropped: set[str | tuple[str | None, str]] = set()
         self.new_values: dict[str, Array] = {}
         self.notices: list[str] = []
@@ -64,7 +65,10 @@ class DescriptionDraft:
         return bool(self.new_values) or self.description != self._before
 
     def named_axes(self, spec: FieldSpec) -> tuple[str | None, ...]:
-        """Names that we or xarray have made up are none, and one that comes again gets a number."""
+        """The names of a field's axes.
+
+        A name that we or xarray made up becomes None, and a repeated name gets a number.
+        """
         axes: list[str | None] = []
         for name in spec.axes if len(spec.axes) == len(spec.shape) else [None] * len(spec.shape):
             is_made_up = name and (made_up := _MADE_UP.fullmatch(name)) and made_up[1] in {spec.name, *self.shapes}
@@ -131,14 +135,14 @@ class DescriptionDraft:
         return static if static and static.axes == (dim,) else None
 
     def namesakes(self, name: str, dims: tuple[str, ...]) -> list[Static]:
-        """The arrays that had this name in their sources, and that lie along these dimensions in any order."""
+        """The static arrays that had this name in their sources, and that have these dimensions in any order."""
         return [each for each in self.statics.values() if each.source_name == name and set(each.axes) == set(dims)]
 
     def dims_of(self, name: str) -> tuple[str, ...]:
         return Description(self.fields).dimensions(Field(name, self.shapes[name], TEXT))[1:]
 
     def sizes(self) -> dict[str, int]:
-        """Of the dimensions that have names."""
+        """The size of each dimension that has a name."""
         of_fields = (zip(known.dims, self.shapes[name]) for name, known in self.fields.items())
         of_statics = (zip(static.axes, static.shape) for static in self.statics.values() if not static.is_column)
         return {dim: size for dim, size in chain(*of_fields, *of_statics) if dim}
@@ -148,7 +152,7 @@ class DescriptionDraft:
         return {name.casefold() for name in (*RESERVED, _SPLIT, *self.shapes, *usual, *self.sizes(), *self.statics)}
 
     def free_name(self, wanted: str, is_column: bool = False, also_taken: Iterable[str] = ()) -> str:
-        """A column is named as AnnData users know it, where the rows have one of the same name."""
+        """A name like ``wanted`` that is not taken. A column of features tries the prefix ``var_``, as in AnnData."""
         taken, safe = self.taken() | {name.casefold() for name in also_taken}, safe_name(wanted)
         names = chain([safe], numbered(f"var_{safe}" if is_column else safe))
         return next(name for name in names if name.casefold() not in taken)
@@ -168,7 +172,7 @@ def given_coordinate(grid: DatasetGrid, axis: str | None) -> StaticSpec | None:
 def given_labels(
     grid: DatasetGrid, axis: str | None, size: int | None, spec: FieldSpec | None = None
 ) -> StaticSpec | None:
-    """The coordinate of an axis, for which the names of a field's features can stand in."""
+    """The coordinate that a source gives for an axis. Without one, the feature names of ``spec`` serve as that."""
     given = given_coordinate(grid, axis)
     if given and given.values.shape == (size,):
         return given

@@ -1,4 +1,4 @@
-"""Where the tasks of one write put their shards and pieces."""
+"""``Destination``, which tells the tasks of a write where to put shards and pieces, and finds out what they have done."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from zarrloader.writing.pieces import Receipt, read_receipt
 
 
 class ExpectedPiece(NamedTuple):
-    """A piece, and the shard of some arrays that it vouches for."""
+    """The key of a piece that a task will write, and the shards that must exist if that piece is to count as done."""
 
     key: str
     arrays: Mapping[str, ArraySpec]
@@ -28,23 +28,23 @@ class ExpectedPiece(NamedTuple):
 
 @dataclass(frozen=True)
 class Destination:
-    #: Holds the pieces.
+    #: The storage for the pieces.
     repository: Storage
-    #: Holds the shards: the repository, or during an overwrite a folder in it.
+    #: The storage for the shards. It is the repository, or during an overwrite a folder inside it.
     target: Storage
-    #: The arrays as they were before an append.
+    #: The arrays as they were before this append. It is empty if the write is not an append.
     old_arrays: Mapping[str, ArraySpec]
 
     def old_length(self, path: str) -> int:
         return self.old_arrays[path].shape[0] if path in self.old_arrays else 0
 
     def narrowed(self, paths: Mapping[str, object]) -> Destination:
-        """All that a task needs to know to write these arrays, so that it is quick to pickle."""
+        """A copy with only what a task needs to write these arrays, so that the task is quick to pickle."""
         return replace(self, old_arrays={path: self.old_arrays[path] for path in paths if path in self.old_arrays})
 
     @contextmanager
     def shard_writer(self, spec: ArraySpec, number: int) -> Iterator[ShardWriter]:
-        """A writer that already holds whatever rows the shard had before an append."""
+        """Give a writer for a shard. If an append continues the shard, the writer has been given its old rows."""
         old = self.old_arrays.get(spec.path)
         if old is None or number >= len(old.shards):
             with write_shard(self.target, spec.key(number), spec) as writer:
@@ -53,7 +53,7 @@ class Destination:
         has_tiles_to_cut = old.tile and not old.ragged_tiles
         reader = TiledReader(self.target, old, None) if has_tiles_to_cut else ArrayReader(self.target, old.as_tiles)
         index = reader.reload(number)
-        # The shard that is there may be one that an interrupted append made from the committed one.
+        # An interrupted append may have replaced the committed shard with a longer one, which is no ancestor of ours.
         lineage = (*index.ancestors, index.digest)
         ancestors = lineage[: lineage.index(old.shards[number].digest) + 1]
         with write_shard(self.target, spec.key(number), spec, ancestors) as writer:
@@ -63,7 +63,7 @@ class Destination:
             yield writer
 
     def receipts(self, expected: list[ExpectedPiece]) -> dict[str, Receipt]:
-        """The receipts of those pieces that exist, and whose shards are there at their recorded sizes."""
+        """The receipts of the expected pieces that exist, and whose shards exist too, with the recorded sizes."""
         pieces = self.repository.list(PIECES) if expected else {}
         present = [item for item in expected if item.key in pieces]
         shards = self.target.list() if present else {}
@@ -82,7 +82,7 @@ class Destination:
         return {item.key: receipt for item, receipt in zip(present, found) if receipt is not None}
 
     def required_receipts(self, expected: list[ExpectedPiece]) -> dict[str, Receipt]:
-        """The same for tasks that have just run."""
+        """The receipts of tasks that have just run. It is an error if one is missing."""
         found = self.receipts(expected)
         if len(found) < len(expected):
             raise StoreError(

@@ -1,4 +1,4 @@
-"""Where tasks run: on threads, in worker processes or on a Dask cluster."""
+"""Executors, which run a list of tasks on threads, in worker processes or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from zarrloader.machine import ONE_THREAD_EACH, die_with
 from zarrloader.storage.parallel import abandoned
 
 T = TypeVar("T")
-#: Called now and then with how many tasks are done.
+#: A function that is called now and then with the number of finished tasks.
 OnProgress = Callable[[int], None]
 
 _PROGRESS_SECONDS = 0.5
@@ -26,7 +26,7 @@ _CONNECT_SECONDS = 20
 class Executor(ABC):
     @abstractmethod
     def run(self, tasks: Sequence[Callable[[], T]], on_progress: OnProgress) -> list[T]:
-        """The tasks' results in order. The first error stops the others."""
+        """Run the tasks, and return their results in order. The first error cancels the other tasks."""
 
 
 class _ThreadExecutor(Executor):
@@ -44,7 +44,7 @@ class _ThreadExecutor(Executor):
 
 
 class ProcessExecutor(Executor):
-    """Unlike multiprocessing, loky needs no ``__main__`` guard in the user's script, and never forks threads."""
+    """Uses loky. Unlike multiprocessing, it needs no ``__main__`` guard in the user's script, and it does not fork."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -93,7 +93,7 @@ class _DaskExecutor(Executor):
 
 
 class Executors:
-    """Lends an executor to each stage of a job, and keeps processes and connections from one to the next.
+    """Provides an executor for each stage of a write, and keeps processes and connections from stage to stage.
 
     ``scheduler`` is a Dask scheduler's address or a ``distributed.Client``. With one, every stage runs there.
     """
@@ -110,7 +110,7 @@ class Executors:
 
     @property
     def has_processes(self) -> bool:
-        """Whether an earlier stage has started some, so that nobody need wait for them."""
+        """Whether an earlier stage has started worker processes, so that using them costs no start-up time."""
         return self._processes is not None and self._processes.started
 
     def executor_for(self, workers: int, processes: bool) -> Executor:
@@ -118,7 +118,7 @@ class Executors:
             self._cluster = self._cluster or _DaskExecutor(self._client())
             return self._cluster
         if not processes:
-            self._end_processes()  # the budget for threads does not count them
+            self._end_processes()  # the memory budget for threads has no room for idle processes
             return _ThreadExecutor(workers)
         if self._processes is None or self._processes.count != workers:
             self._end_processes()
@@ -164,5 +164,5 @@ def _call(task: Callable[[], T]) -> T:
 
 
 def _call_pickled(task: bytes) -> bytes:
-    """loky's own pickler is several times slower than the standard one."""
+    """Tasks are pickled by us, because loky's own pickler is several times slower than the standard one."""
     return pickle.dumps(pickle.loads(task)())

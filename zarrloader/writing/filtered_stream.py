@@ -1,4 +1,4 @@
-"""Only some rows of a stream."""
+"""``FilteredStream``, which leaves some rows out of another stream. An append uses it to skip rows that are stored."""
 
 from __future__ import annotations
 
@@ -19,7 +19,11 @@ from zarrloader.writing.stream import SLAB_BYTES, Portion, SeekableStream, Slab,
 
 
 class Renumbering(NamedTuple):
-    """For the sources with the codes from ``first`` on: the code to store, and what to add to ``source_row``."""
+    """Changes ``source_file`` and ``source_row`` on the way.
+
+    For each source with a code from ``first`` on, ``codes`` has the code to store, and ``shifts`` has the number to add
+    to its ``source_row``.
+    """
 
     first: int
     codes: Array
@@ -66,7 +70,7 @@ class FilteredStream(SeekableStream):
         runs = slice(self._run_at(start), self._run_at(stop - 1) + 1)
         starts = np.maximum(self._starts[runs], self._inner_row(start))
         stops = np.minimum(self._stops[runs], self._inner_row(stop - 1) + 1)
-        # Reading on through a gap is quicker than starting again, unless the gap is large.
+        # It is quicker to read through a gap and drop its rows than to start a new portion, unless the gap is large.
         small = SLAB_BYTES / sum(field.row_bytes for field in fields)
         gaps = starts[1:] - stops[:-1]
         large: list[int] = np.flatnonzero(gaps > small).tolist()
@@ -96,7 +100,7 @@ class FilteredStream(SeekableStream):
 
 
 class _PortionWithRanges(NamedTuple):
-    """A portion that begins at the first of these ranges, and ends with the last."""
+    """A portion of the inner stream, and the ranges of its rows to keep. It begins and ends with a kept row."""
 
     portion: Portion
     starts: Array

@@ -1,4 +1,8 @@
-"""Get every row of a stream into shards and pieces, doing only what an earlier run has left undone."""
+"""The first pass of a write, which reads every row of the stream once.
+
+The rows are divided into units of one shard each. Large dense fields go straight to their shards, and all other fields
+go to the unit's piece, from which ``assembly.py`` takes them. A rerun skips the units whose pieces exist.
+"""
 
 from __future__ import annotations
 
@@ -23,18 +27,19 @@ from zarrloader.writing.stream import JoinedPortion, Portion, SeekableStream, Se
 from zarrloader.writing.worker_pool import WorkerPool
 
 _ROW_PIECES = f"{PIECES}/rows-"
-#: A new task starts only where the work so far is this many times what the new one decodes in vain.
+#: A task that starts in the middle of a compressed file has to decode rows only to skip them. So a new task is started
+#: only if the task before it has at least this many times as many rows.
 _WORK_FOR_A_SEEK = 3
 _SAMPLED_TEXTS = 64
 
 
 @dataclass(frozen=True)
 class FirstPass:
-    #: The rows of the store after the write.
+    #: The number of rows that the store has after the write.
     rows: int
-    #: By piece, in row order.
+    #: The units' receipts, by the key of their piece and in row order.
     receipts: dict[str, Receipt]
-    #: Equal only for writes that give the same store.
+    #: A digest that is equal for two writes only if they give the same store.
     fingerprint: str
 
 
@@ -46,7 +51,7 @@ def _unit_writer(destination: Destination, geometry: Geometry, rows: int) -> Uni
 
 
 def write_sequential(stream: SequentialStream, geometry: Geometry, destination: Destination, start: int) -> FirstPass:
-    """Write a stream's rows as the store's from ``start`` on, one shard after another."""
+    """Write a stream's rows one shard after another. Its first row becomes the store's row ``start``."""
     assert not geometry.settings.shuffle, "only a seekable stream can be shuffled"
     destination.repository.delete(destination.repository.list(PIECES))
     writer = _unit_writer(destination, geometry, start)  # a shard's bytes do not depend on the array's length
@@ -62,10 +67,10 @@ def write_sequential(stream: SequentialStream, geometry: Geometry, destination: 
 
 
 class SeekableWrite:
-    """Writes a stream's rows as the store's from ``start`` on, side by side.
+    """Writes a stream's rows in parallel. Its first row becomes the store's row ``start``.
 
-    A piece is named by all that its bytes depend on, so resuming is a matter of which pieces exist.
-    ``setup`` is the fingerprint of all but the rows.
+    A piece's name is a digest of everything that its bytes depend on. So to resume, it is enough to see which pieces
+    exist. ``setup`` is the digest of all those things apart from the rows.
     """
 
     def __init__(
@@ -106,7 +111,7 @@ class SeekableWrite:
         return FirstPass(self._stop, {unit.key: receipts[unit.key] for unit in units}, self._fingerprint)
 
     def _share(self, units: list[WorkUnit]) -> float:
-        """Of the stream's rows."""
+        """The share of the stream's rows that these units have."""
         return sum(unit.stop - unit.start for unit in units) / self._stream.rows
 
     def _fingerprint_of(self, start: int, stop: int) -> str:
@@ -122,14 +127,14 @@ class SeekableWrite:
         return [ExpectedPiece(unit.key, specs, unit.start // self._geometry.shard_rows) for unit in units]
 
     def _delete_stale_pieces(self, units: list[WorkUnit]) -> list[str]:
-        """Pieces of another write would vouch for shards that this one is about to replace."""
+        """Delete the pieces of other writes. They would mark shards as done that this write is about to replace."""
         repository, ours = self._destination.repository, {unit.key for unit in units}
         stale = [key for key in repository.list(PIECES) if key not in ours and self._fingerprint not in key]
         repository.delete(stale)
         return stale
 
     def _in_order(self, units: list[WorkUnit]) -> Iterator[tuple[Portion, list[WorkUnit]]]:
-        """The work of each task, with its rows straight from the stream."""
+        """Divide the units among tasks that read their rows straight from the stream."""
 
         def worth_cutting(begun: int, at: int) -> bool:
             return _WORK_FOR_A_SEEK * self._stream.seek_cost(at - self._start) <= at - begun
@@ -140,10 +145,14 @@ class SeekableWrite:
             yield self._stream.portion(fields, start, stop, pool.task_bytes, pool.scratch), group
 
     def _shuffled(self, units: list[WorkUnit]) -> Iterator[tuple[Portion, list[WorkUnit]]]:
-        """The same, with the rows from the piles that they are scattered to first."""
+        """Divide the units among tasks that read shuffled rows.
+
+        The rows are first scattered to piles (``shuffle.py``).
+        """
         barriers = (self._start + row for row in self._stream.shuffle_barriers)
         bounds = (self._start, *barriers, self._stop)
-        # Reading rows out of order may decode others in vain, and then they must be larger for it to pay.
+        # Large rows can be read one by one in their new order. If reaching a row means decoding others too, rows must
+        # be that much larger for this to pay.
         row_bytes = max(self._geometry.row_bytes, self._stream.workload.row_bytes)
         if is_large(row_bytes / (1 + self._stream.seek_cost(self._stream.rows - 1))):
             yield from self._row_by_row(units, Shuffle(self._settings.seed, bounds, 1))
@@ -156,7 +165,7 @@ class SeekableWrite:
             yield ShuffledPortion(repository, fields, shuffle, keys, group[0].start, group[-1].stop), group
 
     def _row_by_row(self, units: list[WorkUnit], shuffle: Shuffle) -> Iterator[tuple[Portion, list[WorkUnit]]]:
-        """Large rows need no piles. Each is read from the stream when its turn has come."""
+        """Shuffle large rows without piles. Each is read from the stream when its turn comes."""
         origins, pool = np.argsort(shuffle.destinations(self._start, self._stop)).tolist(), self._pool
         for unit in units:
             rows = origins[unit.start - self._start : unit.stop - self._start]
@@ -166,7 +175,7 @@ class SeekableWrite:
             yield JoinedPortion(portions), [unit]
 
     def _text_bytes(self) -> float:
-        """What a row's texts take, where they are longest of a few places."""
+        """The memory of one row's texts. A few places in the stream are sampled, and the largest average is taken."""
         texts = [field for field in self._writer.fields if field.spec.dtype == TEXT]
         samples = self._stream.samples(texts, _SAMPLED_TEXTS) if texts else []
         return max((sum(rows.nbytes for rows in slab.values()) / slab_rows(slab) for slab in samples), default=0)

@@ -1,7 +1,7 @@
-"""Layouts, codecs and chunk shapes, from a few samples of each field.
+"""Chooses the geometry of a write from a few sample rows: each field's layout and codec, and the size of chunks.
 
-Nothing here depends on the memory budget, the workers or the kind of storage, so the same rows always
-give the same shards. The data id depends on where shards are cut, so these numbers are part of the format.
+Nothing here depends on the memory budget, the workers or the kind of storage, so the same rows always give the same
+shards. The data id depends on where shards are cut, so the constants here are part of the format.
 """
 
 from __future__ import annotations
@@ -35,55 +35,58 @@ from zarrloader.writing.row_hashes import RowHasher
 from zarrloader.writing.specs import FieldSpec, TextAs, WriteSettings
 from zarrloader.writing.stream import RowStream, StoredField
 
-#: As the layout of a write: sparse where the rows come sparse, and else dense.
+#: A value for ``WriteSettings.layout``: a field is sparse if its rows come sparse, and otherwise dense.
 _AS_GIVEN = "as given"
 
-#: Blocks of more rows would mix badly, however small the rows are.
+#: A chunk is the smallest block that a loader shuffles. Blocks of more rows would mix badly, however small the rows.
 _MOST_CHUNK_ROWS = 2048
-#: Bounds the size of a shard's index.
+#: These limit the size of a shard's index.
 _MOST_SHARD_CHUNKS, _MOST_SMALL_SHARD_CHUNKS = 1024, 4096
 _MOST_TEXT_SHARD_CHUNKS, _MOST_RAGGED_SHARD_TILES = 1 << 16, 8192
 
-#: One place is sampled for about a chunk, or for a few rows where those are large but not huge.
+#: About one chunk is sampled at each place. If that is only a row or two, a few more are, unless they are huge.
 _SAMPLE_BYTES = 256 << 10
 _FEW_ROWS, _FEW_ROWS_BYTES = 16, 4 << 20
 _CODEC_TRIALS = 4
 
 #: Narrower fields gain too little from leaving zeros out.
 _LEAST_SPARSE_WIDTH = 32
-#: Below a third of the dense size, CSR also decodes faster.
+#: A field is stored sparse if that makes it this many times smaller. It then also decodes faster.
 _SPARSE_GAIN = 3
 _SPARSE_INDEX_BYTES = 2
-#: A guess, for ``inspect``, at what compression leaves of sparse counts.
+#: The share of sparse counts that is assumed to be left after compression. Only ``inspect`` uses it.
 _SPARSE_STORED_SHARE = 0.4
-#: The chunks of a sparse field do not end where rows do. A block wastes one on average, so it spans
-#: several, and may be larger than a dense block.
+#: The chunks of a sparse field do not end where rows do, so reading a block wastes one chunk on average. A block
+#: therefore spans several chunks, and may be larger than a dense block.
 _CHUNKS_IN_SPARSE_BLOCK, _SPARSE_BLOCK_GROWTH = 8, 4
 _SPARSE_CHUNK_STEP, _MOST_SPARSE_CHUNK_STEPS = 256, 256
-#: The least and the most. The blocks of a ragged field are like those of a sparse one.
+#: The smallest and the largest chunk of a ragged field. Its blocks are formed like those of a sparse field.
 _RAGGED_CHUNK_BYTES = 8 << 10, 128 << 10
 
-#: A field is small if the largest is this many times its size. Its shards are smaller by as much.
+#: A field is small if the largest field is this many times its size. Its shards are smaller by the same factor.
 _SMALL_FIELD_RATIO = 16
-#: A small field that compresses and takes no more than this is held whole by loaders.
+#: Loaders keep a small field in memory whole if it compresses and has at most this many bytes.
 _HELD_BYTES = 32 << 20
-#: How much smaller than a usual chunk are those of a held field, and at most those of any other small one.
+#: The chunks of a field that loaders keep in memory are this many times smaller than usual. Those of any other small
+#: field may be smaller by up to the second factor.
 _HELD_CHUNK_RATIO, _TINY_CHUNK_RATIO = 4, 128
 
 
 @dataclass(frozen=True)
 class Geometry:
+    """How a write will store its fields: their layouts and codecs, and the rows in a chunk and in a shard."""
+
     fields: tuple[StoredField, ...]
     chunk_rows: int
     shard_rows: int
     settings: WriteSettings
-    #: The rows that the choices were made from, for each field that was sampled.
+    #: For each field that was sampled, the rows on which the choices are based.
     samples: Mapping[str, list[Array]] = field(default_factory=dict, repr=False, compare=False)
-    #: The store whose rows the written ones follow.
+    #: The store that the rows are appended to, if any.
     base: Store | None = field(default=None, repr=False, compare=False)
-    #: Hashes the first row of each source while the rows are written.
+    #: If this is set, the write hashes the first row of each source, by which later appends recognise copies.
     hasher: RowHasher | None = None
-    #: Has the store's description as it is to be after the write.
+    #: Holds the description that the store will have after the write.
     describer: Describer = field(default_factory=lambda: Describer(None), repr=False, compare=False)
 
     @property
@@ -94,7 +97,7 @@ class Geometry:
         return [replace(stored, spec=stored.spec.without_names()) for stored in self.fields]
 
     def direct_specs(self, rows: int) -> dict[str, ArraySpec]:
-        """The arrays whose shards row tasks write, in a store of so many rows."""
+        """The arrays that the first pass writes straight to their shards, for a store of this many rows."""
         specs = {}
         for stored in self.fields:
             if stored.direct:
@@ -104,27 +107,27 @@ class Geometry:
         return specs
 
     def small_array_shape(self, role: ArrayRole, length: int, codec: Codec) -> tuple[int, int]:
-        """Entries in a chunk and in a shard, for an array that is small beside the main field."""
+        """The entries in a chunk and in a shard, for an array that is small compared with the largest field."""
         entry_bytes = sample_bytes(role.shape, role.dtype)
         filling = power_of_two(self.settings.shard_bytes / _SMALL_FIELD_RATIO / entry_bytes)
         shard = max(self.shard_rows, filling)
         if role.dtype == TEXT:
             return min(shard, TEXT_RUN_ROWS), shard
-        # An array that is held whole is quickest to read in large chunks. Any other follows the main
-        # field's chunks, unless that would make them tiny.
+        # An array that loaders keep in memory is quickest to read in large chunks. Any other array gets the same chunks
+        # as the largest field, unless those would be tiny.
         held = codec.compresses and length * entry_bytes <= _HELD_BYTES
         least_bytes = self.settings.chunk_bytes // (_HELD_CHUNK_RATIO if held else _TINY_CHUNK_RATIO)
         chunk = max(self.chunk_rows, power_of_two(least_bytes / entry_bytes), shard // _MOST_SMALL_SHARD_CHUNKS)
         return min(shard, chunk), shard
 
     def value_array_shape(self, values_per_row: float, dtype: DType) -> tuple[int, int]:
-        """Entries in a chunk and in a shard, for arrays that hold all rows' values end to end."""
+        """The entries in a chunk and in a shard, for the values or the indices of a sparse field."""
         wanted = values_per_row * self.chunk_rows / _CHUNKS_IN_SPARSE_BLOCK
         chunk = int(np.clip(wanted // _SPARSE_CHUNK_STEP, 1, _MOST_SPARSE_CHUNK_STEPS)) * _SPARSE_CHUNK_STEP
         return chunk, chunk * _shard_chunks(chunk * dtype.itemsize, self.settings, _MOST_SMALL_SHARD_CHUNKS)
 
     def ragged_array_shape(self, role: ArrayRole, entries_per_row: float) -> tuple[int, int]:
-        """The same for a ragged field, whose entries may be large themselves."""
+        """The entries in a chunk and in a shard, for the values of a ragged field. One entry may itself be large."""
         entry_bytes = sample_bytes(role.shape, role.dtype)
         wanted_bytes = entries_per_row * entry_bytes * self.chunk_rows / _CHUNKS_IN_SPARSE_BLOCK
         chunk = power_of_two(np.clip(wanted_bytes, *_RAGGED_CHUNK_BYTES) / entry_bytes)
@@ -135,7 +138,7 @@ class Geometry:
 
 
 def text_chunk_rows(shard_rows: int, characters_in_row: float) -> int:
-    """Long texts get shorter chunks, which the data id does not depend on."""
+    """The rows in a chunk of text. Long texts get fewer, which does not change the data id."""
     fitting = power_of_two(TEXT_CHUNK_BYTES / max(1, characters_in_row))
     return min(shard_rows, TEXT_RUN_ROWS, max(fitting, shard_rows // _MOST_TEXT_SHARD_CHUNKS))
 
@@ -147,7 +150,7 @@ def array_spec(role: ArrayRole, length: int, chunk: int, shard: int, codec: Code
 def choose_geometry(
     specs: Sequence[FieldSpec], stream: RowStream, settings: WriteSettings, base: Store | None = None
 ) -> Geometry:
-    """How to store a stream. An append follows ``base``, whose fields the specs must match."""
+    """Choose how to store a stream. An append keeps the geometry of ``base``, whose fields the specs must match."""
     describer = Describer(base)
     if base is None:
         describer.add_fields(specs)
@@ -189,9 +192,9 @@ def _first_geometry(specs: Sequence[FieldSpec], stream: RowStream, settings: Wri
 
 
 def geometry_for_added_fields(specs: Sequence[FieldSpec], stream: RowStream, base: Store) -> Geometry:
-    """How to store further fields of a store's rows. They keep the layout in which they come."""
+    """Choose how to store fields that are added to a store's rows. They are sparse only if they come sparse."""
     alone = _first_geometry(specs, stream, WriteSettings(layout=_AS_GIVEN))
-    # A block of the store must not cost more of them than its own rows.
+    # Their chunks are no longer than the store's, so that reading a block does not decode other blocks' rows.
     chunk_rows = min(alone.chunk_rows, base.catalogue.chunk_rows)
     shard_rows = min(alone.shard_rows, base.catalogue.shard_rows)
     largest = max(map(base.row_bytes, base.fields.values()))
@@ -202,6 +205,7 @@ def geometry_for_added_fields(specs: Sequence[FieldSpec], stream: RowStream, bas
 
 
 def laid_out(spec: FieldSpec, layout: LayoutName = "dense") -> StoredField:
+    """A field in a given layout, before its codec is chosen. A field whose samples vary in size is always ragged."""
     if spec.is_ragged:
         ragged = RaggedLayout(ragged_field(spec.name, spec.shape, spec.dtype, spec.content))
         return StoredField(spec, ragged, entries_per_row=spec.mean_values / math.prod(ragged.entry_shape))
@@ -213,7 +217,7 @@ def _sparse(spec: FieldSpec, nonzeros: float) -> StoredField:
 
 
 def _as_in_store(spec: FieldSpec, base: Store) -> StoredField:
-    if spec.name not in base.fields:  # the store gains it before any row is written
+    if spec.name not in base.fields:  # the store will gain this field before any row is written
         return laid_out(spec)
     existing = base.fields[spec.name]
     array = base.specs(existing)[0]
@@ -224,7 +228,7 @@ def _as_in_store(spec: FieldSpec, base: Store) -> StoredField:
     aligned = (array.chunk_rows, array.shard_rows) == (base.catalogue.chunk_rows, base.catalogue.shard_rows)
     return replace(
         stored,
-        # Text must wait for its vocabulary.
+        # Text cannot go straight to its shards, because its categories are known only at the end.
         direct=aligned and stored.layout.addressable and spec.dtype != TEXT,
         codec=array.codec,
         tile=() if array.ragged_tiles else array.tile,
@@ -245,12 +249,12 @@ def _needs_samples(stored: StoredField) -> bool:
 
 @dataclass
 class _Sampled:
-    """What a field's rows from a few places show."""
+    """What has been learnt about a field from its sample rows."""
 
-    #: The shape of the field's tiles if it is to have any, and a few of them.
+    #: The shape of the field's tiles, or ``()`` if it has none, and a few tiles to try codecs on.
     tile: tuple[int, ...]
     tiles: list[Array] = field(default_factory=list)
-    #: Of a huge row, only a stretch from its middle.
+    #: The sample rows. Of a huge row, only some values from its middle are kept.
     rows: list[Array] = field(default_factory=list)
     count: int = 0
     nonzeros: int = 0
@@ -287,7 +291,7 @@ def _sample(fields: list[StoredField], stream: RowStream) -> dict[str, _Sampled]
     for slab in stream.samples(fields, int(max(1, a_chunk, a_few))):
         for stored in fields:
             sampled.setdefault(stored.name, _Sampled(_tile_of(stored.spec))).add(slab[stored.name])
-        del slab  # before the next is read
+        del slab  # frees the memory before the next slab is read
     return sampled
 
 
@@ -312,7 +316,7 @@ def _rows_in_chunk(stored: StoredField, settings: WriteSettings) -> float:
 
 
 def _shard_chunks(chunk_bytes: float, settings: WriteSettings, most: int) -> int:
-    """The power of two that comes nearest to a shard's size."""
+    """The chunks in a shard: the power of two that brings the shard nearest to the wanted size."""
     return power_of_two(min(most, math.sqrt(2) * settings.shard_bytes / chunk_bytes))
 
 

@@ -1,4 +1,4 @@
-"""Row streams from values that this process holds or generates."""
+"""Row streams for values that this process holds in memory or generates, as ``zl.write`` and ``add_fields`` have."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ from zarrloader.writing.stream import (
     slab_rows,
 )
 
-#: Gives the rows from ``start`` to ``stop`` of every field, in slabs of a few MB. Several threads may call it.
+#: A function that gives the rows from ``start`` to ``stop`` of every field, in slabs. Several threads may call it.
 ReadRows = Callable[[int, int], Iterable[Slab]]
 
 
 def slab_spans(specs: Sequence[FieldSpec], start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Cut a range of rows into slabs."""
+    """Cut a range of rows into ranges of about one slab each."""
     row_bytes = sum(spec.row_bytes for spec in specs)
     step = 1 if is_large(row_bytes) else power_of_two(SLAB_BYTES / row_bytes)
     is_uneven = any(spec.dtype == TEXT or spec.is_ragged for spec in specs)
@@ -36,17 +36,19 @@ def slab_spans(specs: Sequence[FieldSpec], start: int, stop: int) -> Iterator[tu
 
 
 class IterableStream(SequentialStream):
-    """Slabs in the fields' shapes and types. A generator may reuse its arrays."""
+    """A stream over slabs that have the fields' shapes and dtypes already. A generator may reuse its arrays."""
 
     def __init__(self, slabs: Iterable[Slab]) -> None:
         self._slabs = (slab for slab in slabs if slab_rows(slab))
-        #: Slabs that were drawn as samples, and are still to be written.
+        #: Slabs that ``samples`` has taken from the iterator, and that are still to be written.
         self._drawn: deque[Slab] = deque()
 
     def samples(self, fields: Sequence[StoredField], count: int) -> list[Slab]:
         held = sum(map(slab_rows, self._drawn))
         while held < count:
-            if self._drawn:  # only now, so that a streamed row, which is the only sample, is never held
+            # The last slab is copied only when another is needed, so that a streamed row, which is sample enough, is
+            # never loaded whole.
+            if self._drawn:
                 self._drawn[-1] = {name: rows.copy() for name, rows in self._drawn[-1].items()}
             if not (slab := next(self._slabs, None)):
                 break
@@ -63,7 +65,7 @@ class IterableStream(SequentialStream):
 
 
 class InProcessStream(SeekableStream):
-    """Rows that can be read in any order, but only here and now, so that their write cannot be resumed."""
+    """Rows that can be read in any order, but only by this process. A write of them cannot be resumed."""
 
     def __init__(self, rows: int, read: ReadRows) -> None:
         self._rows, self._read = rows, read

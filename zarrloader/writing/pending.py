@@ -1,4 +1,4 @@
-"""The new entries of one array, while they wait in pieces for their shards."""
+"""``PendingArray``, which reads the new entries of one array back from the pieces, for the assembly."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from zarrloader.writing.pieces import PieceFrame, characters, decode_frame
 
 @dataclass(frozen=True)
 class StagedFrame:
+    """A frame together with the key of its piece."""
+
     key: str
     frame: PieceFrame
-    #: Added to every entry, to turn a piece's offsets into the store's.
+    #: A number to add to every entry. It turns offsets that count within the piece into offsets in the store.
     shift: int = 0
 
     def __len__(self) -> int:
@@ -27,23 +29,26 @@ class StagedFrame:
 
 @dataclass(frozen=True)
 class PendingArray:
-    """``parts`` are frames, or entries that are at hand. The first of them becomes entry ``start`` of the array."""
+    """The new entries of an array, in ``parts`` that are either frames or arrays in memory.
+
+    The first of them becomes entry ``start`` of the stored array.
+    """
 
     storage: Storage
     start: int
     parts: list[StagedFrame | Array]
     dtype: DType
     shape: tuple[int, ...] = ()
-    #: Turns text into codes.
+    #: If this is set, the parts hold text, which is turned into category codes as it is read.
     coder: CategoryCoder | None = None
-    #: Whether the parts have single values, so that an entry may span several. The first part then lacks
-    #: ``lacking`` values of entry ``start``.
+    #: Whether the parts hold flat values and not whole entries, so that one entry may span several parts. ``lacking``
+    #: is then the number of values of entry ``start`` that come before the first part.
     is_flat: bool = False
     lacking: int = 0
 
     @property
     def in_entry(self) -> int:
-        """What an entry counts for in the parts."""
+        """The number of items that one entry takes in the parts."""
         return math.prod(self.shape) if self.is_flat else 1
 
     @property
@@ -55,7 +60,7 @@ class PendingArray:
         return sum(part.frame.characters if isinstance(part, StagedFrame) else characters(part) for part in self.parts)
 
     def around(self, start: int, stop: int) -> PendingArray:
-        """The same array, with only the parts that hold a range of entries."""
+        """The same array, with only the parts that hold the entries from ``start`` to ``stop``."""
         return self._around(start * self.in_entry, stop * self.in_entry)
 
     def _around(self, start: int, stop: int) -> PendingArray:
@@ -66,7 +71,10 @@ class PendingArray:
         return replace(self, start=entry, lacking=lacking, parts=self.parts[first : last + 1])
 
     def runs(self, start: int, stop: int) -> Iterator[Array]:
-        """A range of what the parts count, a part at a time."""
+        """A range of the parts' items, one part at a time.
+
+        The items are values if ``is_flat``, and otherwise entries.
+        """
         near = self._around(start, stop)
         at = near.start * self.in_entry + near.lacking
         for part in near.parts:
@@ -75,7 +83,7 @@ class PendingArray:
             yield values if self.coder is None else self.coder.codes_of(values)
 
     def read(self, start: int, stop: int) -> Iterator[Array]:
-        """A range of entries as they are stored, about a part at a time."""
+        """A range of entries in their stored shape, about one part at a time."""
         runs = self.runs(start * self.in_entry, stop * self.in_entry)
         return _in_entries(runs, self.shape) if self.is_flat else runs
 

@@ -1,7 +1,10 @@
-"""Intermediate files under ``_staging``.
+"""Pieces: the intermediate files that the tasks of a write leave in ``_staging/pieces``.
 
-A piece holds what a task could not write as final shards, and its presence marks the task's rows as done.
-It is a series of frames, then a receipt in JSON, then the receipt's checksum and length.
+A piece holds the values that a task could not yet write as final shards. Its existence also marks the task's work as
+done, which is how a write resumes.
+
+A piece begins with frames, each of which is some consecutive entries of one array, compressed. Then comes the receipt,
+which says in JSON what the task has written, and then the receipt's checksum and length.
 """
 
 from __future__ import annotations
@@ -26,7 +29,7 @@ from zarrloader.store.schema import Shard
 _FRAME_BYTES = 2 << 20
 _CHECKSUM = struct.Struct("<I")
 _TRAILER = struct.Struct("<II")
-#: Most receipts come with the trailer in one read of this size.
+#: Reading this many bytes from a piece's end usually gets the whole receipt in one request.
 _TAIL_BYTES = 4096
 
 
@@ -36,7 +39,7 @@ class PieceFrame(NamedTuple):
     offset: int
     size: int
     entries: int
-    #: Of all the entries, if they are text.
+    #: The total length of the entries, if they are text.
     characters: int = 0
 
 
@@ -44,12 +47,12 @@ class PieceFrame(NamedTuple):
 class Receipt:
     """What a task has written."""
 
-    #: By array: the shard that is final already, and the frames in this piece.
+    #: By the path of each array: the final shard that the task has written, or the frames that it put in this piece.
     shards: Mapping[str, Shard]
     frames: Mapping[str, list[PieceFrame]] = field(default_factory=dict)
-    #: By field: the distinct texts, where they are few and it may become one of categories.
+    #: The distinct texts of each field that may become categorical, unless they are too many.
     texts: Mapping[str, list[str]] = field(default_factory=dict)
-    #: For each source whose first row is among these: its ``source_file`` code, and the hash of that row.
+    #: A pair for each source whose first row the task has written: its ``source_file`` code, and the hash of that row.
     first_rows: Sequence[Sequence[int]] = ()
 
     def entries(self, path: str) -> int:
@@ -57,7 +60,7 @@ class Receipt:
 
 
 class PieceWriter:
-    """Collects arrays in portions of any size, and writes them as frames."""
+    """Takes entries of several arrays in any amounts, and writes them to a piece as frames of about 2 MB."""
 
     def __init__(self, write: Write) -> None:
         self._write = write
@@ -67,14 +70,15 @@ class PieceWriter:
         self._held_bytes: dict[str, int] = {}
 
     def add(self, path: str, values: Array) -> None:
-        # A copy, because a view would keep its whole slab alive, and a generator may fill its arrays again.
+        # The values are copied, because a view would keep its whole slab in memory, and a generator may reuse its
+        # arrays.
         self._held.setdefault(path, []).append(values.copy())
         self._held_bytes[path] = self._held_bytes.get(path, 0) + as_rows(values).nbytes
         if self._held_bytes[path] >= _FRAME_BYTES:
             self._flush(path)
 
     def add_runs(self, path: str, runs: Iterable[Array]) -> None:
-        """The same for flat runs, which are cut so that frames stay small."""
+        """Like ``add``, for flat arrays that may be large. They are cut so that frames stay small."""
         for run in runs:
             for part in np.array_split(run, 1 + run.nbytes // (2 * _FRAME_BYTES)):
                 self.add(path, part)
@@ -107,7 +111,7 @@ def characters(values: Array) -> int:
 
 
 def read_receipt(storage: Storage, key: str, size: int) -> Receipt | None:
-    """None if the piece is damaged, as after a power cut."""
+    """The receipt of a piece of ``size`` bytes, or None if the piece is damaged, as it may be after a power cut."""
     end = size - _TRAILER.size
     with storage.open(key) as reader:
         tail = reader.read(max(0, size - _TAIL_BYTES), min(size, _TAIL_BYTES))

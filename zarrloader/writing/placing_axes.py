@@ -1,4 +1,8 @@
-"""Give the axes and static arrays of new fields their names and places in a store's description."""
+"""Adds new fields to a store's description, and gives their axes and static arrays names that are free.
+
+``Describer.add_fields`` is the only way in. Two axes share a dimension if they have the same name, size and coordinate.
+Otherwise the later one gets a number, as in ``lat_1``.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +20,15 @@ from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
 
 def place_fields(draft: DescriptionDraft, specs: Sequence[FieldSpec]) -> None:
-    """Fields that are new, or that get a new value in every row."""
+    """Describe fields that are new, or that get a new value in every row."""
     specs = [spec for spec in specs if not _keeps_description(draft, spec)]
     for spec in specs:
         _forget(draft, spec)
     draft.shapes |= {spec.name: spec.shape for spec in specs}
     make_room_for(draft, specs)
     draft.row_coordinates = {spec.name for spec in specs if spec.is_coordinate and len(spec.shape) == 1}
-    # Within one write, grids that differ lie side by side. A later field has to agree with what is there.
+    # Fields of one write may lie on different grids, which then get different dimensions. But a field must agree with
+    # the dimensions that were stored before this write.
     stored = {*draft.sizes(), *draft.statics}
     placed = [(grid, own, _place_axes(draft, grid, own, stored)) for grid, own in by_grid(specs)]
     disputed = _disputed_scalars([grid for grid, _, _ in placed])
@@ -35,7 +40,7 @@ def place_fields(draft: DescriptionDraft, specs: Sequence[FieldSpec]) -> None:
 
 
 def _keeps_description(draft: DescriptionDraft, spec: FieldSpec) -> bool:
-    """Values without names of their own are taken to lie where those that they replace did."""
+    """Whether a replaced field keeps its description. It does if the new values bring none, and have the old shape."""
     is_bare = not (any(draft.named_axes(spec)) or spec.attributes or spec.feature_columns)
     return is_bare and draft.shapes.get(spec.name) == spec.shape and _keeps_features(draft, spec)
 
@@ -46,7 +51,7 @@ def _keeps_features(draft: DescriptionDraft, spec: FieldSpec) -> bool:
 
 
 def _forget(draft: DescriptionDraft, spec: FieldSpec) -> None:
-    """A replaced field takes the coordinates with it that label nothing else."""
+    """Remove a replaced field from the description, along with the coordinates that nothing else uses."""
     if spec.name not in draft.shapes:
         return
     own = set(draft.dims_of(spec.name))
@@ -103,7 +108,7 @@ def _place_axes(
             own.append(dim)
             if name and axis:
                 dims.setdefault(name, dim)
-            # At once, so that the next axis finds this one's name taken.
+            # The field is recorded after every axis, so that its next axis finds this one's name taken.
             padded = (*own, *[None] * (len(axes) - len(own)))
             draft.fields[spec.name] = FieldDescription(axes, padded)
         known = FieldDescription(axes, tuple(own), attributes, spec.is_coordinate)
@@ -122,12 +127,12 @@ def _dimension(
     stored: set[str],
     used: Sequence[str | None],
 ) -> str:
-    """The first dimension of that name with the same size and coordinate, or else a new one."""
+    """The dimension for an axis: the first of that name that has the same size and coordinate, or else a new one."""
     sizes, taken, other = draft.sizes(), draft.taken(), None
     for dim in numbered(safe_name(axis)):
         known = draft.coordinate(dim)
         if labels and dim in draft.shapes:
-            continue  # its coordinate would need that field's place
+            continue  # the coordinate would need the folder that a field of this name has
         if dim in sizes and dim not in used:
             if sizes[dim] == size and not (known and labels and not draft.has_values(known, labels)):
                 break
@@ -153,7 +158,7 @@ def _add_statics(
 ) -> None:
     for given in grid.statics:
         if any(dims.get(axis, axis) is None for axis in given.axes) or not given.values.size:
-            continue  # it lies along an axis that has no name, or no one size
+            continue  # the array is empty, or lies along an axis that has no name or varies in size
         own: list[str] = []
         for axis, size in zip(given.axes, given.values.shape):
             dim = dims.get(axis)
@@ -175,7 +180,10 @@ def _add_statics(
 
 
 def _as_attribute(draft: DescriptionDraft, scalar: StaticSpec, specs: list[FieldSpec]) -> None:
-    """For a scalar that is true of these fields alone, such as the one that selecting a level leaves."""
+    """Keep a scalar as an attribute of these fields, because it is true only of them.
+
+    An example is the level that is left when one level is selected in xarray.
+    """
     for spec in specs:
         nameless = (None,) * len(spec.shape)
         known = draft.fields.get(spec.name, FieldDescription(nameless, nameless))
@@ -196,7 +204,9 @@ def _label_features(draft: DescriptionDraft, spec: FieldSpec) -> None:
 
 
 def _disputed_scalars(grids: Sequence[DatasetGrid]) -> set[str]:
-    """Those that the grids differ in, as they do in the heights of a temperature and a wind."""
+    """The names of the scalars in which the grids differ, such as ``height`` for a temperature at 2 m and a wind at 10
+    m.
+    """
     first: dict[str, Array] = {}
     scalars = (given for grid in grids for given in grid.statics if not given.axes)
     return {each.name for each in scalars if not are_same_values(each.values, first.setdefault(each.name, each.values))}

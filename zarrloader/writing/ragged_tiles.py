@@ -1,7 +1,8 @@
-"""The second pass for a ragged field that is cut into tiles.
+"""The part of the assembly that is special to a ragged field in tiles.
 
-Its shards end after so many tiles, while the data id goes by the shards that it would have without tiles. So some tasks
-write the tiles, and others take the digests of the values.
+The shards of such a field end after a fixed number of tiles. But the data id is computed from the shards that the field
+would have without tiles. So some tasks write the tiles, and ``DigestTask``s compute the digests of those imagined
+shards.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ from zarrloader.writing.destination import Destination, ExpectedPiece
 from zarrloader.writing.pending import PendingArray
 from zarrloader.writing.pieces import PieceWriter
 
-#: Rows that vary only along their first axis are cut along it anyway, which is enough if their entries are small.
+#: Rows that vary only along their first axis are cut into chunks along it anyway. They need no tiles unless one entry
+#: has more values than this.
 _MOST_VALUES_IN_SMALL_ENTRY = 2048
 
 
@@ -35,7 +37,7 @@ def may_have_tiles(layout: RaggedLayout) -> bool:
 
 
 def filled_shapes(layout: RaggedLayout, values: PendingArray, sizes: PendingArray) -> Iterator[Array]:
-    """The shapes of the new rows that have values. ``sizes`` is the layout's last array: shapes, or else offsets."""
+    """The shapes of the new rows that are not empty. ``sizes`` is the layout's last array, of shapes or of offsets."""
     end = values.start
     for part in sizes.read(sizes.start, sizes.stop):
         if not layout.has_shapes:
@@ -45,7 +47,10 @@ def filled_shapes(layout: RaggedLayout, values: PendingArray, sizes: PendingArra
 
 
 def shapes_if_large(shapes: Iterable[Array], values: PendingArray) -> Array | None:
-    """All the shapes, or None as soon as they are too many for large rows, since they may not fit in memory."""
+    """All the shapes, or None if the rows are too small for tiles.
+
+    The count shows that early, before the shapes of very many small rows have filled the memory.
+    """
     most = values.stop * values.in_entry * values.dtype.itemsize // tiles.LEAST_SAMPLE_BYTES
     parts = []
     for part in shapes:
@@ -57,12 +62,12 @@ def shapes_if_large(shapes: Iterable[Array], values: PendingArray) -> Array | No
 
 @dataclass(frozen=True)
 class PendingTiles:
-    """The tiles of rows whose values wait in pieces. Has what an assembly task needs of a ``PendingArray``."""
+    """The tiles of rows whose values wait in pieces. An ``AssemblyTask`` reads this as it would a ``PendingArray``."""
 
     values: PendingArray
     shapes: Array
     tile: tuple[int, ...]
-    #: The numbers that the first row's first value and first tile get in the store.
+    #: The numbers, in the stored array, of the first row's first value and of its first tile.
     first_value: int
     start: int
 
@@ -74,7 +79,7 @@ class PendingTiles:
         return self.start + offsets_of(tile_grids(shapes, self.tile).prod(axis=1))
 
     def around(self, start: int, stop: int) -> PendingTiles:
-        """Only the rows that have some of these tiles."""
+        """The same, with only the rows that have some of the tiles from ``start`` to ``stop``."""
         firsts = self._first_tiles(self.shapes)
         low, high = np.searchsorted(firsts, start, "right") - 1, np.searchsorted(firsts, stop)
         first, end = (self.first_value + offsets_of(self.shapes.prod(axis=1))[[low, high]]).tolist()
@@ -93,14 +98,14 @@ class PendingTiles:
 
 @dataclass(frozen=True)
 class DigestTask:
-    """Takes the digest of the values that one shard would have without tiles."""
+    """Computes the digest of the values that one shard would have if the field had no tiles."""
 
     destination: Destination
     values: PendingArray
     spec: ArraySpec
     shard: int
     key: str
-    #: The shapes of the rows from before an append, if some of these values are theirs.
+    #: The shapes of the rows from before an append. They are needed if that shard begins with some of their values.
     old_shapes: Array | None
 
     @property

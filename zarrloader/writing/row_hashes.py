@@ -1,6 +1,6 @@
-"""A hash of each whole row, by which a write knows rows that a store holds or has erased.
+"""Hashes whole rows, so that a write can recognise the rows that a store already holds or has erased.
 
-Stores record these hashes, so the way in which they are computed is part of the format.
+Stores record these hashes, so the way in which they are computed is part of the format and must not change.
 """
 
 from __future__ import annotations
@@ -32,7 +32,11 @@ class HashedAs(NamedTuple):
 
 @dataclass(frozen=True)
 class RowHasher:
-    """A row keeps its hash when a field gets a wider type, and a missing value counts like a missing field."""
+    """Hashes rows by some of their fields. A row's hash is the sum of a hash for each field.
+
+    A row keeps its hash when a field later gets a wider type. A missing value adds nothing, just as a missing field
+    does.
+    """
 
     fields: Mapping[str, HashedAs]
 
@@ -52,7 +56,10 @@ class RowHasher:
         return total
 
     def stored_hashes(self, store: Store, rows: Array, corrected: bool = False) -> Array:
-        """Of any rows, with the values that they had when they were written, or else with the ``corrected`` ones."""
+        """The hashes of any stored rows, by the values that they were first written with.
+
+        With ``corrected``, the hashes are of the values that the rows have now.
+        """
         wanted, places = np.unique(rows, return_inverse=True)
         total = np.zeros(len(wanted), _HASH)
         for earlier, start, stop in [(store, 0, len(wanted))] if corrected else as_first_written(store, wanted):
@@ -64,7 +71,7 @@ class RowHasher:
 
 
 def as_first_written(store: Store, rows: Array) -> Iterator[tuple[Store, int, int]]:
-    """Cut sorted rows into spans, each with the state of the store that has its rows' first values."""
+    """Cut sorted rows into slices, each with the state of the store that has the values they were first written with."""
     history = store.catalogue.history
     ends = np.searchsorted(rows, [snapshot.rows for snapshot in history]).tolist()
     writes = [(snapshot, start, stop) for snapshot, start, stop in zip(history, [0, *ends], ends) if start < stop]
@@ -78,7 +85,8 @@ def _as_stored(field: Field) -> HashedAs:
 
 
 def _field_hashes(name: str, rows: Rows, form: HashedAs) -> Array:
-    if isinstance(rows, Ragged) and form.layout == "dense" and len(rows):  # its samples had one shape at first
+    # The field was dense when it was first written.
+    if isinstance(rows, Ragged) and form.layout == "dense" and len(rows):
         return np.concatenate([_field_hashes(name, Dense(sample[None]), form) for sample in rows.samples()])
     rows = _in_layout(rows, form.layout)
     hashes, dtype = _hashes_of_bits(rows), np.dtype(form.dtype)
@@ -94,7 +102,7 @@ def _field_hashes(name: str, rows: Rows, form: HashedAs) -> Array:
 
 
 def is_missing(values: Array) -> Array:
-    """Which are None, NaN or NaT."""
+    """A mask of the values that are None, NaN or NaT."""
     return np.equal(values, None) if values.dtype == TEXT else values != values  # type: ignore[call-overload]
 
 
@@ -113,14 +121,14 @@ def _in_layout(rows: Rows, layout: LayoutName) -> Rows:
 
 
 def _hashes_of_bits(rows: Rows) -> Array:
-    """A single number is its own hash, which saves a call for each row."""
+    """A hash of each row's bytes. A row that is a single number is its own hash, which saves a call for each row."""
     if isinstance(rows, Dense) and not rows.sample_shape and rows.dtype != TEXT and rows.dtype.itemsize <= 8:
         return as_bits(rows.values).astype(_HASH)
     return rows.hashes() if len(rows) else np.zeros(0, _HASH)
 
 
 def _mixed(values: Array) -> Array:
-    """The last step of SplitMix64, after which the fields' hashes can be added up."""
+    """Scramble hashes with the last step of SplitMix64, so that the hashes of different fields can be added up."""
     values = (values ^ (values >> 30)) * _HASH.type(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * _HASH.type(0x94D049BB133111EB)
     return values ^ (values >> 31)

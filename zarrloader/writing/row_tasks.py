@@ -1,4 +1,4 @@
-"""The first pass of a write: large dense fields go straight to their shards, and the rest to pieces."""
+"""The tasks of the first pass. They write large dense fields straight to shards, and all other fields to pieces."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from zarrloader.writing.vocabulary import TextCollector
 
 
 class WorkUnit(NamedTuple):
-    """Rows of the store that are done all or not at all, and the piece that says so."""
+    """A range of the store's rows that is written completely or not at all, and the key of the piece that says so."""
 
     start: int
     stop: int
@@ -30,7 +30,10 @@ class WorkUnit(NamedTuple):
 
 
 def group_units(units: Iterable[WorkUnit], may_cut: Callable[[int, int], bool]) -> list[list[WorkUnit]]:
-    """The units of each task. ``may_cut`` says whether a task that began at one row may end at another."""
+    """Divide units among tasks.
+
+    ``may_cut(first, row)`` says whether a task that began at ``first`` may end at ``row``.
+    """
     groups: list[list[WorkUnit]] = []
     for unit in units:
         follows = bool(groups) and groups[-1][-1].stop == unit.start
@@ -43,6 +46,8 @@ def group_units(units: Iterable[WorkUnit], may_cut: Callable[[int, int], bool]) 
 
 @dataclass(frozen=True)
 class UnitWriter:
+    """Writes the shards and the piece of one unit at a time."""
+
     destination: Destination
     fields: Sequence[StoredField]
     direct_specs: Mapping[str, ArraySpec]
@@ -50,7 +55,10 @@ class UnitWriter:
     hasher: RowHasher | None
 
     def write(self, slabs: Iterable[Slab], start: int, key: str) -> tuple[int, Receipt]:
-        """Write the rows that one shard gains from ``start`` on. Return how many they were, and the receipt."""
+        """Write the rows that one shard gains from the store's row ``start`` on.
+
+        Return their number and the receipt.
+        """
         number = start // self.shard_rows
         count = 0
         first_rows: list[tuple[int, int]] = []
@@ -73,24 +81,30 @@ class UnitWriter:
                                 writers[field.name].append(values)
                         else:
                             values_so_far[field.name] += _stage(piece, field, rows, values_so_far[field.name])
-                    first_rows += self._first_rows(slab)  # only now, since a streamed row is hashed as it is read
+                    # This comes last, because a streamed row has then been hashed while it was read.
+                    first_rows += self._first_rows(slab)
             shards = {name: writer.shard for name, writer in writers.items()}
             receipt = piece.finish(shards, texts.distinct(), first_rows)
         return count, receipt
 
     def _first_rows(self, slab: Slab) -> Iterable[tuple[int, int]]:
-        """The code of each source that begins in the slab, and the hash of its first row."""
+        """For each source that begins in the slab: its code, and the hash of its first row."""
         if self.hasher is None or not len(firsts := np.flatnonzero(slab[SOURCE_ROW].to_dense() == 0)):
             return ()
         if len(firsts) < slab_rows(slab):
-            # Other picks of sparse rows need SciPy, which each worker process would have to import.
+            # A slice is used where possible. Picking sparse rows by number needs SciPy, which is slow for a worker to
+            # import.
             pick = slice(firsts[0], firsts[0] + 1) if len(firsts) == 1 else firsts
             slab = {name: rows[pick] for name, rows in slab.items()}
         return zip(slab[SOURCE_FILE].to_dense().tolist(), self.hasher.hashes(slab).tolist())
 
 
 def _stage(piece: PieceWriter, field: StoredField, rows: Rows, values_before: int) -> int:
-    """Add rows to a piece, in which offsets count from the piece's first value. Return how many values they have."""
+    """Add rows to a piece, and return how many entries they add to the field's first array.
+
+    ``values_before`` is the number of such entries that the piece has so far, since offsets count from the piece's
+    start.
+    """
     values, *others = field.layout.arrays
     arrays: Sequence[Array]
     if field.is_staged_flat and isinstance(rows, Streamed):
@@ -111,7 +125,7 @@ def _stage(piece: PieceWriter, field: StoredField, rows: Rows, values_before: in
 
 @dataclass(frozen=True)
 class RowTask:
-    """Writes consecutive units. Like every task it can be pickled, and gives the same bytes however often it runs."""
+    """Writes some consecutive units. Like every task, it can be pickled, and gives the same bytes each time it runs."""
 
     writer: UnitWriter
     portion: Portion

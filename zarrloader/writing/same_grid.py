@@ -1,4 +1,7 @@
-"""Compare further rows with a store's axes, units and static arrays, and refuse those on another grid."""
+"""Compares further rows with a store's axes, units and static arrays, and refuses rows that lie on another grid.
+
+``Describer.add_rows`` is the only way in.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +18,17 @@ from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 def require_same_axes(
     draft: DescriptionDraft, spec: FieldSpec, known: FieldDescription, grid: DatasetGrid
 ) -> dict[str, str]:
-    """Return the stored dimension of each of the given axes."""
+    """Raise unless the field's axes are the stored ones. Return the stored dimension for each given axis."""
     axes, dims = draft.named_axes(spec), dict[str, str]()
     if len(axes) != len(known.axes):
-        return {}  # the shapes differ, which has an error of its own
+        return {}  # the shapes differ, which is reported elsewhere
     for name, axis, stored, dim, size in zip(spec.axes, axes, known.axes, known.dims, spec.shape):
         if not (name and axis and stored):
             continue
         labels, coordinate = given_labels(grid, name, size), draft.coordinate(dim)
         agree = bool(labels and coordinate and draft.has_values(coordinate, labels))
-        # Centres differ in what they call an axis, as with lat and latitude. Its coordinate shows that it is one.
+        # Data providers name the same axis differently, as with lat and latitude. If the coordinates are equal, it is
+        # the same axis.
         if axis not in (stored, dim) and (axis in known.axes or not agree):
             raise SourceError(
                 f"{spec.name} has the axes {_shown(axes)} in {grid.origin}, and {_shown(known.axes)} in "
@@ -49,18 +53,22 @@ def require_same_units(draft: DescriptionDraft, spec: FieldSpec, known: FieldDes
 def compare_static(draft: DescriptionDraft, given: StaticSpec, grid: DatasetGrid, dims: Mapping[str, str]) -> None:
     own = tuple(dims.get(axis, axis) for axis in given.axes)
     if given.axes == (given.name,) and given.name in dims and draft.coordinate(own[0]):
-        return  # it has been compared with its axis
+        return  # a coordinate, which `require_same_axes` has compared
     namesakes = draft.namesakes(given.name, own)
     if namesakes and not any(draft.has_values(each, given) for each in namesakes):
         _differs(draft, given, namesakes[0], grid)
-    # A new variable on the stored grid holds for the stored rows too. Of a new coordinate, that is not known.
+    # A new static variable on the stored grid is true of the stored rows too, so it is kept. We cannot know that of a
+    # new coordinate.
     fits = bool(own) and tuple(map(draft.sizes().get, own)) == given.values.shape and len(set(own)) == len(own)
     if not namesakes and fits and not (given.is_coordinate or given.may_differ or given.axes == (given.name,)):
         draft.keep_given(given, draft.free_name(given.name), own)
 
 
 def compare_columns(draft: DescriptionDraft, spec: FieldSpec) -> None:
-    """A column such as each gene's count of cells differs between files that have the same genes."""
+    """Drop the stored columns about features that the new rows contradict.
+
+    That is no error. A column such as each gene's count of cells differs between files that have the same genes.
+    """
     if not spec.feature_columns:
         return
     dims = draft.dims_of(spec.name)
@@ -74,7 +82,7 @@ def compare_columns(draft: DescriptionDraft, spec: FieldSpec) -> None:
 
 def _differs(draft: DescriptionDraft, given: StaticSpec, stored: Static, grid: DatasetGrid) -> None:
     if stored.is_column:
-        return  # those are compared feature by feature
+        return  # `compare_columns` compares these feature by feature
     if given.axes and not given.may_differ:
         step = "Put the new rows on that grid, as xarray's reindex_like does, or store them in another place."
         if not stored.is_coordinate:

@@ -1,4 +1,4 @@
-"""From a row stream to finished shards, which nobody can see until they are committed."""
+"""``write_shards``, which runs both passes of a write. Readers cannot see the shards until they are committed."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from zarrloader.writing.worker_pool import WorkerPool
 
 @dataclass(frozen=True)
 class WrittenShards:
-    """The whole store as it will be once it is committed, or where fields are added, only those."""
+    """The fields and arrays that the store will have after the commit. If fields are added, it has only those."""
 
     rows: int
     fields: dict[str, Field]
@@ -80,7 +80,7 @@ def write_shards(
 
 
 def _places(stored: StoredField) -> list[ArrayPlace]:
-    """Every array that the field may turn out to have."""
+    """Every array that the field may need. Whether it has categories is known only after the first pass."""
     paths = (*(role.path for role in stored.layout.arrays), categories_path(stored.name), features_path(stored.name))
     return [ArrayPlace(path, stored.spec.edition) for path in paths]
 
@@ -94,13 +94,13 @@ def _assemble(tasks: list[AssemblyTask | DigestTask], destination: Destination, 
 
 
 def _with_shards(spec: ArraySpec, before: ArraySpec | None, first: int, shards: Iterable[Shard]) -> ArraySpec:
-    """An array that has the shards from ``before`` up to number ``first``, and new ones from there."""
+    """``spec`` with the shards of ``before`` up to number ``first``, followed by the new ``shards``."""
     kept = before.shards[:first] if before else ()
     return replace(spec, shards=(*kept, *shards))
 
 
 def _setup_fingerprint(transaction: Transaction, geometry: Geometry) -> str:
-    """Of everything that a piece's bytes depend on, apart from its rows."""
+    """A digest of everything that a piece's bytes depend on, apart from its rows."""
     fields = [
         {
             "name": stored.name,

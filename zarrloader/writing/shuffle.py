@@ -1,7 +1,11 @@
-"""The two-pass external shuffle: scatter rows to piles, then put each pile in order.
+"""Shuffles more rows than fit in memory, for ``--shuffle``, in two steps.
 
-A row's destination follows from the seed alone, so neither the memory budget nor the number of
-workers, which set the size of the piles, can change the result.
+The new order is divided into piles, which are ranges of rows that fit in memory. First, ``ScatterTask``s read the
+stream and sort its rows by pile, into pieces. Then a ``ShuffledPortion`` gathers one pile at a time from all those
+pieces, and puts it in order.
+
+A row's new position depends only on the seed. The memory budget and the number of workers set the size of the piles,
+but cannot change the result.
 """
 
 from __future__ import annotations
@@ -25,12 +29,12 @@ from zarrloader.writing.row_tasks import WorkUnit
 from zarrloader.writing.stream import SLAB_BYTES, Portion, Slab, SlabCutter, StoredField, join_slabs
 
 _INT = np.dtype(np.int64)
-#: In a record's slab, each row's place in the store. No field can have this name.
+#: The key under which a slab carries each row's new position in the store. No field can have this name.
 _DESTINATION = ""
 _MOST_PILE_BYTES = 512 << 20
-#: A pile is in memory this many times over while it is joined, sorted and encoded.
+#: Up to this many copies of a pile are in memory while it is joined, sorted and encoded.
 _COPIES = 4
-#: A row's destination, its place in the order, and their temporaries.
+#: The extra memory for each row: its new position, its index in the sort, and temporary arrays.
 _BOOKKEEPING_BYTES = 64
 
 
@@ -40,7 +44,10 @@ def pile_rows(task_bytes: int, row_bytes: float) -> int:
 
 @dataclass(frozen=True)
 class Shuffle:
-    """Rows of the store move within the runs between ``bounds``. A pile begins at each multiple of ``pile_rows``."""
+    """Gives each row its new position. A row stays between the two ``bounds`` that it is between.
+
+    A new pile begins at each multiple of ``pile_rows``.
+    """
 
     seed: int
     bounds: tuple[int, ...]
@@ -61,9 +68,10 @@ class Shuffle:
 
 @dataclass(frozen=True)
 class ScatterTask:
-    """Writes a piece for each unit: a table of offsets, then a record for each pile.
+    """Writes a piece for each of some units, with the unit's rows sorted by pile.
 
-    A record is a table of offsets of its own, then frames: the rows' destinations, and each array of each field.
+    Such a piece is a table of offsets, followed by a record for each pile. A record is again a table of offsets,
+    followed by frames: one with the rows' new positions, and one for each array of each field.
     """
 
     storage: Storage
@@ -97,7 +105,7 @@ class ScatterTask:
 
 
 def _offset_table(items: list[bytes]) -> bytes:
-    """Where each item begins and the last one ends, when they follow this table."""
+    """Where each item begins and where the last one ends, if the items follow directly after this table."""
     offsets = offsets_of([len(item) for item in items])
     return (offsets + offsets.nbytes).tobytes()
 

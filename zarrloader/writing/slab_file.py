@@ -1,4 +1,4 @@
-"""Slabs that wait in a temporary file."""
+"""``SlabFile``, a temporary file for slabs that must wait until they can be written."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from zarrloader.storage.spill import Spill
 from zarrloader.writing.pieces import decode_frame, encode_frame
 from zarrloader.writing.stream import Slab
 
-#: The start and the size of some bytes in the file.
+#: The offset and the size of some bytes in the file.
 Record = tuple[int, int]
 
 
@@ -26,9 +26,10 @@ class _SavedRuns(NamedTuple):
 
 
 class SlabFile:
-    """Only arrays of numbers and of checked text are pickled, to a file that has no name. Any thread may read it.
+    """Saves slabs and gives them back. Any thread may use it.
 
-    The values of a streamed row are copied to the file, and are then streamed from there.
+    Pickling is safe here: the slabs are arrays of numbers or of checked text, and the file has no name, so nobody else
+    can write to it. The values of a streamed row are copied to the file run by run, and are later streamed from there.
     """
 
     def __init__(self, scratch: str | None) -> None:

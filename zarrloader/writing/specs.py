@@ -1,4 +1,4 @@
-"""What a write is asked for: the fields, and how to store them."""
+"""What a caller tells ``writing``: a ``FieldSpec`` for each field, and the ``WriteSettings`` for how to store them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from zarrloader.store.schema import CODES, SOURCE_FILE, SOURCE_ROW, sample_bytes
 
 _SPARSE_ROW_BYTES, _INDEX_BYTES = 8, 4
 _RAGGED_ROW_BYTES = 16
-#: A static array is held whole, by the write and by whoever reads it.
+#: The limit for a static array, which both the write and its readers hold in memory whole.
 MOST_STATIC_BYTES = 512 << 20
 
 
@@ -26,65 +26,65 @@ class TextAs(Enum):
     AUTO = auto()
     CATEGORY = auto()
     STRINGS = auto()
-    #: The stream gives int32 codes already. They count through the store's categories, then the spec's.
+    #: The stream gives int32 codes, not text. The store's categories have the first codes, and the spec's the next.
     CODES = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class StaticSpec:
-    """An array without a sample axis, as a source gives it. An axis's coordinate has that axis's name."""
+    """An array without a sample axis, as a source gives it. The coordinate of an axis has the name of that axis."""
 
     name: str
     axes: tuple[str, ...]
-    #: Decoded, and with text as ``object``.
+    #: The decoded values. Text has the dtype ``object``.
     values: Array = field(repr=False)
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False)
     is_coordinate: bool = False
-    #: Whether rows with other values for it are welcome, as they are for any scalar. It is then no longer kept.
+    #: Whether later rows may bring other values for it, as they always may for a scalar. The array is then dropped.
     may_differ: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class DatasetGrid:
-    """What a data set has beside its rows. All its fields share one."""
+    """What a data set has besides its rows: static arrays and attributes. All its fields share one such object."""
 
     statics: tuple[StaticSpec, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    #: What messages call it.
+    #: What error messages call the data set.
     origin: str = "the data"
 
 
 @dataclass(frozen=True)
 class FieldSpec:
-    """A field as the stream gives it. Text has the dtype ``object``."""
+    """A field as the stream gives it. Text has the dtype ``object``, and an axis that varies in size is None."""
 
     name: str
     shape: Shape
     dtype: DType
     text_as: TextAs = TextAs.AUTO
-    #: These get the first codes, in this order, whether they occur or not.
+    #: Categories that get the first codes, in this order, whether or not any row has them.
     categories: tuple[str, ...] = field(default=(), repr=False)
     #: Names for the columns of a 2-D field.
     features: tuple[str, ...] | None = field(default=None, repr=False)
-    #: A row's non-zero values on average, if all of the field comes from sparse matrices.
+    #: The average number of non-zero values in a row. It is set only if the whole field comes from sparse matrices.
     source_nonzeros: float | None = None
-    #: The share of its size in memory that the field takes where it comes from.
+    #: The field's size in its source files, divided by its size in memory.
     source_share: float = 1.0
-    #: How often a field of this name has been replaced.
+    #: How many times a field of this name has been replaced.
     edition: int = 0
-    #: For a ragged field: about how many values a row has, and what they stand for if they are bytes.
+    #: For a ragged field: the estimated number of values in a row, and if they are bytes, what they encode.
     mean_values: float = 0.0
     content: Content | None = None
-    #: Whether ``dtype`` asked for that content, which then may drop bits, bands and pages.
+    #: Whether the user asked for that content with ``dtype``. Only then may decoding drop bits, bands or pages.
     content_is_asked: bool = False
-    #: The source's name, or None, for each axis of a sample. It may be empty.
+    #: The source's name for each axis of a sample, or None for an axis without one. The tuple may be empty.
     axes: tuple[str | None, ...] = field(default=(), compare=False)
-    #: Without those that have been applied in decoding the values.
+    #: The source's attributes, without those that have been applied in decoding the values, such as ``scale_factor``.
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
-    #: Whether it labels the rows, as their times do.
+    #: Whether the field labels the rows, as a field of times does.
     is_coordinate: bool = field(default=False, compare=False)
     grid: DatasetGrid | None = field(default=None, repr=False, compare=False)
-    #: Each has an entry for every feature.
+    #: Columns that describe the features, such as gene symbols. Each has an entry for every feature.
     feature_columns: Mapping[str, Array] = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -93,7 +93,7 @@ class FieldSpec:
 
     @property
     def row_bytes(self) -> float:
-        """The memory of a row as it comes."""
+        """The memory of one row as the stream gives it."""
         if self.is_ragged:
             return _RAGGED_ROW_BYTES + self.mean_values * self.dtype.itemsize
         if self.source_nonzeros is None:
@@ -101,12 +101,15 @@ class FieldSpec:
         return _SPARSE_ROW_BYTES + self.source_nonzeros * (self.dtype.itemsize + _INDEX_BYTES)
 
     def without_names(self) -> FieldSpec:
-        """For tasks, which are pickled one by one. Categories and features may be millions."""
+        """A copy that is quick to pickle for each task. It lacks the categories and features, which may be millions."""
         return replace(self, categories=(), features=None, attributes={}, grid=None, feature_columns={})
 
 
 def provenance_specs(new_sources: tuple[str, ...]) -> list[FieldSpec]:
-    """The two fields that every write ends with. ``new_sources`` are the names that ``source_file`` gains."""
+    """The specs of ``source_file`` and ``source_row``, which are the last two fields of every write.
+
+    ``new_sources`` are the names that the categories of ``source_file`` gain.
+    """
     return [
         FieldSpec(SOURCE_FILE, (), CODES, TextAs.CODES, categories=new_sources),
         FieldSpec(SOURCE_ROW, (), np.dtype(np.int64)),
@@ -115,7 +118,7 @@ def provenance_specs(new_sources: tuple[str, ...]) -> list[FieldSpec]:
 
 @dataclass(frozen=True)
 class WriteSettings:
-    """``memory`` and ``workers`` never change a stored byte."""
+    """How to store the rows. ``memory`` and ``workers`` never change a stored byte."""
 
     codec: str = "auto"
     layout: str = "auto"
@@ -123,12 +126,12 @@ class WriteSettings:
     seed: int = 0
     memory: int = 2 << 30
     workers: int | None = None
-    #: Large enough to compress well, and small enough for a window to mix many.
+    #: A chunk of this size compresses well, and a loader's window still holds many of them.
     chunk_bytes: int = 256 << 10
-    #: A terabyte is then some 8,000 objects.
+    #: With shards of this size, a terabyte is some 8,000 objects.
     shard_bytes: int = 128 << 20
 
     def options(self) -> dict[str, object]:
-        """Those that a user gives and that change what is stored."""
+        """The settings that a user can give and that change what is stored. The list of sources records them."""
         seed = self.seed if self.shuffle else 0
         return {"codec": self.codec, "layout": self.layout, "shuffle": self.shuffle, "seed": seed}

@@ -1,4 +1,8 @@
-"""Rows that come once and in any order, kept in a temporary file until they can be read in order."""
+"""``Spool``, which takes numbered rows in any order and gives them back in order, in bounded memory.
+
+``add_fields`` puts its values in row order with it, and ``zl.write`` keeps a generator's rows in it until they can be
+shuffled.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +17,15 @@ from zarrloader.arrays import Array, power_of_two, spans
 from zarrloader.writing.slab_file import Record, SlabFile
 from zarrloader.writing.stream import Slab, is_streamed, join_slabs
 
-#: What waits in memory, and what is read back at once, as shares of the memory. Each is copied several times over.
+#: The shares of the memory for rows that are not in the file yet, and for a pile that is read back. They are small
+#: because both are copied several times.
 _WAITING_SHARE, _PILE_SHARE = 1 / 8, 1 / 16
-#: What holds a slab, which outweighs its rows where batches are tiny.
+#: The memory of the Python objects around one field's rows. It exceeds that of the values if batches are tiny.
 _CONTAINER_BYTES = 500
 
 
 class NumberedRows(NamedTuple):
-    """Rows with their numbers."""
+    """A slab, and the number that each of its rows has in the store."""
 
     numbers: Array
     slab: Slab
@@ -37,7 +42,10 @@ class InRowOrder(Protocol):
     """Rows that can be read in order, any number of times."""
 
     def between(self, start: int, stop: int) -> Iterator[tuple[int, int, NumberedRows | None]]:
-        """Consecutive stretches of a range, each with the rows that there are for it, in order."""
+        """Divide the rows from ``start`` to ``stop`` into consecutive ranges.
+
+        Each range comes as its start, its stop, and the rows that exist for it, in order.
+        """
 
 
 def _in_order(parts: list[NumberedRows]) -> NumberedRows:
@@ -50,15 +58,19 @@ def _in_order(parts: list[NumberedRows]) -> NumberedRows:
 
 
 class Spool:
-    """Is filled by one thread, and then read by any number. Few rows never leave memory."""
+    """One thread adds rows and calls ``finish``, and then any threads may read.
+
+    Few rows stay in memory, and more go to a temporary file.
+    """
 
     def __init__(self, memory: int, scratch: str | None) -> None:
         self._memory, self._file = memory, SlabFile(scratch)
         self._waiting: list[NumberedRows] = []
         self._waiting_bytes = 0
-        #: A pile is so many consecutive rows. It is set when rows first go to the file.
+        #: The file is organised in piles of this many consecutive row numbers. It is set when rows first go to the
+        #: file.
         self._pile_rows = 0
-        #: The records of each pile, and by its number the record of each streamed row, which is in no pile.
+        #: Where in the file each pile's rows are. A streamed row is in no pile, and is listed by its own number.
         self._records: dict[int, list[Record]] = defaultdict(list)
         self._streamed: dict[int, Record] = {}
 
@@ -69,7 +81,7 @@ class Spool:
         self._file.close()
 
     def add(self, numbers: Array, slab: Slab) -> None:
-        """The caller may reuse its arrays."""
+        """Take some rows. They are copied, so the caller may reuse its arrays."""
         if is_streamed(slab):
             self._streamed[int(numbers[0])] = self._file.put(numbers, slab)
             return
@@ -111,5 +123,5 @@ class Spool:
 
 
 def within(rows: NumberedRows, start: int, stop: int) -> NumberedRows:
-    """Of rows that are in order."""
+    """The rows whose numbers are from ``start`` up to ``stop``. ``rows`` must be in order."""
     return rows.picked(slice(*np.searchsorted(rows.numbers, [start, stop])))

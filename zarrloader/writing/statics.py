@@ -1,4 +1,4 @@
-"""Put a write's description in its catalogue, and write the static arrays that are new."""
+"""Writes a write's new static arrays, and puts its description in the catalogue, just before the commit."""
 
 from __future__ import annotations
 
@@ -23,21 +23,27 @@ _CHUNK_BYTES = 1 << 20
 
 
 def static_places(describer: Describer, base: Store | None) -> list[ArrayPlace]:
-    """Of the static arrays that are to be written. Earlier versions still read those that they replace."""
+    """The places of the static arrays that are to be written.
+
+    One that replaces another gets a new edition, because earlier manifest versions still read the old one.
+    """
     statics = describer.description.statics
     new = (statics[name] for name in describer.new_values if name in statics)
     return [ArrayPlace(each.name, base.catalogue.next_edition(each.name) if base and each.shape else 0) for each in new]
 
 
 def with_description(catalogue: Catalogue, describer: Describer, transaction: Transaction) -> Catalogue:
-    """``catalogue`` has the new fields and arrays, and the description from before."""
+    """Write the new static arrays, and return the catalogue with them and with the new description.
+
+    ``catalogue`` already has the write's fields and their arrays, but still the old description.
+    """
     description, base, target = describer.description, transaction.base, transaction.target
     editions = dict(static_places(describer, base))
     old = [spec for path, spec in base.catalogue.arrays.items() if path in base.statics] if base else []
     gone = [spec for spec in old if spec.path in editions or spec.path not in description.statics]
     arrays = {path: spec for path, spec in catalogue.arrays.items() if spec not in gone}
 
-    if editions:  # the rows' batches may have brought more than were claimed at the start
+    if editions:  # later batches may have brought static arrays that were not claimed at the start
         transaction.claim(ArrayPlace(*place) for place in editions.items())
     statics = (description.statics[name] for name in editions)
     specs = [_spec(static, editions[static.name]) for static in statics if static.shape]
@@ -54,7 +60,7 @@ def with_description(catalogue: Catalogue, describer: Describer, transaction: Tr
 
 
 def _spec(static: Static, edition: int) -> ArraySpec:
-    """One shard."""
+    """The spec of a static array, which always has a single shard."""
     length = static.shape[0]
     chunk = min(length, power_of_two(_CHUNK_BYTES / sample_bytes(static.shape[1:], static.dtype)))
     codec = Codec("lz4") if static.dtype == TEXT else LZ4

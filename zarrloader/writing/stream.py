@@ -1,4 +1,8 @@
-"""Where a write gets its rows."""
+"""``RowStream``, the interface through which a write gets its rows.
+
+Rows travel in slabs, which are a few MB of consecutive rows of every field. To write rows from a new kind of origin,
+subclass ``SeekableStream`` if they can be read in any order, and otherwise ``SequentialStream``.
+"""
 
 from __future__ import annotations
 
@@ -12,30 +16,30 @@ from zarrloader.store.codecs import NONE, Codec
 from zarrloader.store.layouts import Layout
 from zarrloader.writing.specs import FieldSpec
 
-#: The same few MB of consecutive rows of every field, by name.
+#: The same consecutive rows of every field, by the field's name. A slab usually has a few MB.
 Slab = dict[str, Rows]
-#: Small enough to stay in the processor's cache from reading to writing.
+#: A slab of this size stays in the processor's cache from when it is read until it is written.
 SLAB_BYTES = 4 << 20
-#: A slab takes at most this share of a task's memory, since it is copied as it is converted and encoded.
+#: A slab takes at most this share of a task's memory, because converting and encoding it makes copies.
 SLAB_SHARE = 1 / 16
-#: How long texts and ragged rows are shows only as they are read, so a slab has no more of them than this.
+#: The most rows in a slab that has text or ragged fields, whose sizes are not known until they have been read.
 MOST_UNEVEN_ROWS = 1024
 SAMPLING_MEMORY = 64 << 20
 
 
 @dataclass(frozen=True)
 class StoredField:
-    """A field with the way in which it will be stored. A stream gives its rows as ``layout.adopt`` does."""
+    """A field, and how it will be stored. A stream must give its rows in the container that ``layout.adopt`` gives."""
 
     spec: FieldSpec
     layout: Layout
-    #: Whether row tasks write its shards at once, with ``codec``. Other fields wait in pieces.
+    #: Whether the first pass writes the field's shards directly, with ``codec``. Other fields go to pieces first.
     direct: bool = False
     codec: Codec = NONE
-    #: Estimates: a row's entries in the layout's first array, and the stored share of the decoded size.
+    #: Estimates of a row's entries in the layout's first array, and of the stored size divided by the decoded size.
     entries_per_row: float = 0.0
     stored_share: float = 1.0
-    #: For a field of one shape that is cut into tiles. A ragged field's are chosen once all its shapes are known.
+    #: The shape of a tile, if the field is dense and has tiles. A ragged field's tile is chosen in the assembly.
     tile: tuple[int, ...] = ()
 
     @property
@@ -44,7 +48,7 @@ class StoredField:
 
     @property
     def is_staged_flat(self) -> bool:
-        """Whether its values wait in pieces as flat runs, because one entry may be too large to hold."""
+        """Whether the field's values go to pieces as flat arrays, because one entry may be too large to hold."""
         return bool(self.tile) or self.spec.is_ragged
 
     @property
@@ -54,20 +58,23 @@ class StoredField:
 
 @dataclass(frozen=True)
 class Workload:
-    """What reading a stream asks of the workers."""
+    """What it takes to read a stream. The number and the kind of workers are chosen from this."""
 
-    #: Whether it mostly waits for a network.
+    #: Whether reading mostly waits for a network.
     remote: bool = False
-    #: The memory of one row as it is read, which may be more than the fields take.
+    #: The memory of one row while it is read. That may be more than its fields take.
     row_bytes: float = 0
-    #: What stays in memory to describe the sources.
+    #: The memory that the sources' headers take throughout the write.
     header_bytes: int = 0
-    #: An estimate of the reading for which threads would take turns at a lock, so that only processes can share it.
+    #: The estimated time for which reading holds a lock, such as h5py's or the GIL. Only processes can share that work.
     locked_seconds: float = 0
 
 
 class Portion(Protocol):
-    """The recipe for some consecutive rows. It can be pickled, and read any number of times."""
+    """Some consecutive rows of a stream that have not been read yet.
+
+    A portion can be pickled and sent to a worker, and can be read any number of times.
+    """
 
     def slabs(self) -> Generator[Slab, None, None]: ...
 
@@ -82,22 +89,22 @@ class JoinedPortion:
 
 
 class RowStream(ABC):
-    """Rows in order. A stream is either seekable or sequential."""
+    """Rows in order. Every stream is either a ``SeekableStream`` or a ``SequentialStream``."""
 
     @abstractmethod
     def samples(self, fields: Sequence[StoredField], count: int) -> Iterable[Slab]:
-        """Up to ``count`` consecutive rows from each of a few places, always the same ones."""
+        """Up to ``count`` consecutive rows from each of a few places. The same stream always gives the same ones."""
 
 
 class SequentialStream(RowStream):
-    """Rows that come once, and whose number is known only at their end. They are written by the calling thread."""
+    """Rows that can be read only once, and whose number is known only at the end. The calling thread writes them."""
 
     @abstractmethod
     def slabs(self, fields: Sequence[StoredField]) -> Generator[Slab, None, None]: ...
 
 
 class SeekableStream(RowStream):
-    """A known number of rows, counted from 0. They are written side by side, and a write can be resumed."""
+    """A known number of rows, of which any range can be read. They are written in parallel, and can be resumed."""
 
     @property
     @abstractmethod
@@ -110,24 +117,27 @@ class SeekableStream(RowStream):
     @property
     @abstractmethod
     def shuffle_barriers(self) -> list[int]:
-        """Rows before which a shuffle stops and begins anew, such as the first row of a second split."""
+        """The rows at which a shuffle begins anew, such as the first row of a second split. No row crosses one."""
 
     @abstractmethod
     def portion(
         self, fields: Sequence[StoredField], start: int, stop: int, memory: int, scratch: str | None
     ) -> Portion:
-        """Reading it takes at most ``memory`` bytes. Temporary files go to ``scratch``, or the system's folder."""
+        """The rows from ``start`` to ``stop``, which must be readable within ``memory`` bytes.
+
+        Temporary files go to the folder ``scratch``, or to the system's if that is None.
+        """
 
     @abstractmethod
     def fingerprint(self, start: int, stop: int) -> str:
-        """Changes whenever these rows may have."""
+        """A digest that changes whenever these rows may have changed. A rerun reuses work only if it is the same."""
 
     def seek_cost(self, row: int) -> int:
-        """How many rows are decoded in vain by a portion that starts at this one."""
+        """How many rows a portion that starts at this row has to decode only to skip them, as in a compressed file."""
         return 0
 
     def samples(self, fields: Sequence[StoredField], count: int) -> Iterator[Slab]:
-        """From the start, the middle and the end."""
+        """Rows from the start, the middle and the end."""
         for start in sorted({0, self.rows // 2, max(0, self.rows - count)}):
             portion = self.portion(fields, start, min(self.rows, start + count), SAMPLING_MEMORY, None)
             yield join_slabs(list(portion.slabs()))
@@ -142,12 +152,12 @@ def is_streamed(slab: Slab) -> bool:
 
 
 def join_slabs(slabs: list[Slab]) -> Slab:
-    """Empties the slabs as it goes, so that only one field at a time is in memory twice."""
+    """Join slabs into one. The given slabs are emptied, so that only one field at a time is in memory twice."""
     return {name: concatenate([slab.pop(name) for slab in slabs]) for name in list(slabs[0])}
 
 
 class SlabCutter:
-    """Hands out slabs so that they end where the caller's units do."""
+    """Cuts a series of slabs so that the caller can take an exact number of rows, such as those of one shard."""
 
     def __init__(self, slabs: Iterator[Slab]) -> None:
         self._slabs = slabs
@@ -159,7 +169,7 @@ class SlabCutter:
         return self._next is not None
 
     def take(self, count: int) -> Iterator[Slab]:
-        """Slabs of ``count`` rows in all, or of fewer at the stream's end."""
+        """Slabs with ``count`` rows in all, or with fewer if the stream ends."""
         while count and self.has_more():
             slab, self._next = self._next, None
             assert slab is not None
@@ -170,7 +180,7 @@ class SlabCutter:
             yield slab
 
     def take_exactly(self, count: int) -> Iterator[Slab]:
-        """The same for rows that a stream has promised. Too few must never be written as if they were all."""
+        """Like ``take``, but raise if the stream ends early. Too few rows must never be written as if they were all."""
         for slab in self.take(count):
             count -= slab_rows(slab)
             yield slab

@@ -1,4 +1,7 @@
-"""Natural order for more text than memory holds."""
+"""Sorts more texts than fit in memory in natural order, in which "a2" comes before "a10".
+
+``vocabulary.py`` needs this for a categorical field with very many categories.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from zarrloader.arrays import TEXT_BYTES, Array, spans
 from zarrloader.storage.spill import Spill
 from zarrloader.text import natural_bytes
 
-#: Of the keys, so much is compared at a time, and never less of each than the second number.
+#: Each round of the sort holds this many bytes of all the sort keys together, but at least ``_LEAST_WIDTH`` of each.
 _COMPARED_BYTES, _LEAST_WIDTH = 16 << 20, 16
 _MOST_WIDTH = 4096
 _PORTION_BYTES = 1 << 20
@@ -32,7 +35,7 @@ class SpilledTexts:
             self._offsets.append(self._offsets[-1] + len(each))
 
     def in_natural_order(self) -> Iterator[list[str]]:
-        """A portion at a time."""
+        """All the texts, sorted, in lists of about 1 MB."""
         portion: list[str] = []
         size = 0
         for text in self._texts(self._order()):
@@ -50,9 +53,9 @@ class SpilledTexts:
                 yield self._spill.get(offsets[number], offsets[number + 1] - offsets[number]).decode()
 
     def _order(self) -> Array:
-        """Sort by the first bytes of the keys, then those that are tied by their next bytes, and so on."""
+        """The sorted order. The texts are sorted by the first bytes of their keys, then ties by the next, and so on."""
         order = np.arange(len(self._offsets) - 1, dtype=np.int32)
-        # The places in the order that are not settled, and for each the run of equals that it is in.
+        # The positions in the order that are still tied, and for each the number of the group that it is tied with.
         tied, runs = order.copy(), np.zeros(len(order), np.int32)
         depth = 0
         while len(tied):

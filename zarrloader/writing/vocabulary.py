@@ -1,4 +1,8 @@
-"""Whether a field's text becomes categories, and which code each text gets."""
+"""Decides whether a text field is stored as categories or as strings, and which code each category gets.
+
+The first pass gathers the distinct texts of each unit, and the assembly makes the decision. A field's vocabulary is the
+list of its categories, in the order of their codes.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +25,10 @@ from zarrloader.writing.text_sort import SpilledTexts
 
 #: Text with more distinct values than this is stored as strings, unless it is declared to be categories.
 _MOST_CATEGORIES = 1 << 16
-#: So is text that is nearly all distinct, such as identifiers, once there are more than a few.
+#: So is text of which more than 90% is distinct, such as identifiers, unless it has only a few distinct values.
 _MOSTLY_DISTINCT, _FEW = 0.9, 32
-#: Distinct texts are gathered in memory up to this size, by a unit and by all together. More are read from the pieces.
+#: The most bytes of distinct texts that are gathered in memory, for one unit and for all units. If there are more, the
+#: assembly reads them from the pieces.
 _MOST_UNIT_BYTES, _MOST_GATHERED_BYTES = 256 << 10, 2 << 20
 _DECLARED_AT_ONCE = 1 << 16
 
@@ -33,7 +38,7 @@ def may_be_categories(spec: FieldSpec) -> bool:
 
 
 class _FewTexts:
-    """A set that gives up at a size."""
+    """A set of texts that becomes None once it exceeds a size."""
 
     def __init__(self, most_bytes: int) -> None:
         self.texts: set[str] | None = set()
@@ -61,29 +66,32 @@ class TextCollector:
             found.add(slab[name].to_dense().tolist())
 
     def distinct(self) -> dict[str, list[str]]:
-        """Without the fields that have too many."""
+        """The distinct texts of each field, without the fields that have too many."""
         return {name: sorted(found.texts) for name, found in self._found.items() if found.texts is not None}
 
 
 class NewCategories(NamedTuple):
-    #: The categories that the store lacks, in the order of their codes.
+    #: The categories that the store does not have yet, in the order of their codes.
     new: list[StagedFrame | Array]
-    #: None where the stream has given codes.
+    #: Turns the field's texts into codes. It is None if the stream has given codes already.
     coder: CategoryCoder | None
 
 
 @dataclass(frozen=True)
 class WrittenTexts:
-    """One field's rows, as they wait in pieces."""
+    """The texts of one field, which the first pass has left in pieces."""
 
     spec: FieldSpec
     values: PendingArray
     receipts: Sequence[Receipt]
-    #: For a piece that holds the new categories, if they are many.
+    #: The key for a further piece, which holds the new categories if they are too many for memory.
     key: str
 
     def settle(self, old: Iterable[Array], rows: int) -> NewCategories | None:
-        """None if the texts are too many to be categories. The ``old`` ones keep their codes."""
+        """Decide the categories, or return None if the field is better stored as strings.
+
+        The ``old`` categories keep their codes. The declared ones come next, and then the others in natural order.
+        """
         spec = self.spec
         gathered = _FewTexts(_MOST_GATHERED_BYTES)
         for receipt in self.receipts:

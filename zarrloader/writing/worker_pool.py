@@ -1,4 +1,4 @@
-"""The workers of one write."""
+"""``WorkerPool``, which decides whether a write's tasks run on threads or in processes, and runs them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from zarrloader.writing.executors import Executor, Executors
 from zarrloader.writing.geometry import Geometry
 from zarrloader.writing.stream import Workload
 
-#: What a worker process takes to start and import this package, during which a thread would be working.
+#: The time that a worker process takes to start and to import this package. A thread would be working meanwhile.
 PROCESS_START_SECONDS = 0.8
 
 
@@ -24,10 +24,12 @@ def lives_in_this_process(storage: Storage) -> bool:
 
 @dataclass(frozen=True)
 class WorkerPool:
+    """The workers of one write. ``budget`` says how many there are, and ``executors`` provides them."""
+
     executors: Executors
     budget: WriteBudget
     repository: Storage
-    #: The memory for one task, and its folder for temporary files.
+    #: The memory for one task, and the folder for its temporary files.
     task_bytes: int
     scratch: str | None
 
@@ -52,9 +54,9 @@ class WorkerPool:
     def run(
         self, label: str, tasks: Sequence[Callable[[], None]], pieces: Sequence[str], shares: Sequence[float] = ()
     ) -> None:
-        """Run the tasks that write some pieces, under a progress bar.
+        """Run some tasks, and show a progress bar that counts the ``pieces`` which they write.
 
-        ``shares`` has each task's share of the stream's rows, if they read the stream.
+        If the tasks read the row stream, ``shares`` has the share of its rows that each task reads.
         """
         if not tasks:
             return
@@ -62,7 +64,7 @@ class WorkerPool:
 
             def on_progress(done: int) -> None:
                 if visible() and len(tasks) < len(pieces):
-                    # A task may span many shards in another process, so only its pieces tell how far it is.
+                    # One task may write many shards in another process, so only its pieces show how far it has come.
                     done = len(self.repository.list(PIECES).keys() & set(pieces))
                 show(done)
 
@@ -74,11 +76,11 @@ class WorkerPool:
             return self.executors.executor_for(workers, processes=False)
         if self.executors.has_processes or self._seconds_saved(shares) > PROCESS_START_SECONDS:
             return self.executors.executor_for(workers, processes=True)
-        # Several threads that read this stream would only take turns.
+        # Reading this stream holds a lock, so several threads would only take turns.
         return self.executors.executor_for(1 if shares else workers, processes=False)
 
     def _seconds_saved(self, shares: Sequence[float]) -> float:
-        """By running tasks side by side. However much work one task is, nobody can share it."""
+        """The time that processes would save. They cannot finish sooner than the largest task does."""
         in_turn = sum(shares)
         side_by_side = max(in_turn / self.budget.workers, max(shares, default=0))
         return (in_turn - side_by_side) * self.budget.workload.locked_seconds

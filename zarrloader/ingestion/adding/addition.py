@@ -1,4 +1,4 @@
-"""What an ingest of files adds to a store: its rows, and the store's record of them."""
+"""``Addition``: the rows that an ingest of files adds to a store, and the store's record of their sources."""
 
 from __future__ import annotations
 
@@ -36,21 +36,22 @@ class Addition:
     prepared: PreparedIngest
     specs: list[FieldSpec]
     stream: SeekableStream
-    #: As it will be once the rows are committed, but for the hashes of their first rows.
+    #: The list of sources as it will be after the commit, except that it lacks the hashes of the new first rows.
     record: SourceRecord
     #: The names of the files that add rows.
     new_files: tuple[str, ...] = ()
-    #: The codes of the stored sources whose rows the files have.
+    #: The codes of the stored sources whose rows were found again in these files.
     found: frozenset[int] = frozenset()
     notices: tuple[str, ...] = ()
 
     def document(self, first_rows: Mapping[int, int]) -> dict[str, Any]:
-        """The catalogue's list of sources."""
+        """The catalogue's list of sources, completed with the hashes of first rows that the write has computed."""
         own = {code: hashed for code, hashed in first_rows.items() if not self.record.sources[code].parts}
         return {**self.record.with_first_rows(own).encode(), **self.prepared.plan.remembered}
 
 
 def first_addition(prepared: PreparedIngest, request: IngestRequest) -> Addition:
+    """The addition for a new repository, which has all the planned rows."""
     plan = prepared.plan
     in_files = {planned.name for planned in plan.fields if planned.origin is FieldOrigin.VARIABLE}
     empty = SourceRecord(
@@ -70,7 +71,7 @@ def first_addition(prepared: PreparedIngest, request: IngestRequest) -> Addition
 
 
 def later_addition(prepared: PreparedIngest, narrowed: NarrowedAppend, suspect: Collection[str] = ()) -> Addition:
-    """Only the rows that the store lacks. ``suspect`` is as for ``NewRows``."""
+    """The addition for an append, which has only the rows that the store lacks. ``suspect`` is as in ``NewRows``."""
     plan, stored = prepared.plan, _with_hasher(narrowed.stored, prepared.plan)
     new = NewRows(prepared, stored, narrowed.changed, narrowed.request.force, suspect)
     old, files = stored.completed_record(), {file.source.name: file for file in new.files}
@@ -80,13 +81,13 @@ def later_addition(prepared: PreparedIngest, narrowed: NarrowedAppend, suspect: 
     codes, shifts, names = [], [], []
     for source, name in zip(plan.sources, _spec_of_files(plan).categories):
         file = files.get(source.name)
-        if file and file.is_superseded:  # it has no row to renumber
+        if file and file.is_superseded:  # none of its rows is written, so any numbers will do
             codes.append(0)
             shifts.append(0)
             continue
         code = file.changed if file and file.changed is not None else len(sources)
         if code == len(sources):
-            # A copy of an erased file must not bring back a name either.
+            # If all of a file's rows are erased ones, its name is hidden like that of the original.
             is_erased = file is not None and not file.new_rows and not file.stored_parts
             path, name = (hidden_name(source.name),) * 2 if is_erased else (source.name, name)
             sources.append(RecordedSource(path, source.size, 0, source.stamp, len(old.recipes)))
@@ -121,7 +122,7 @@ def _checked_times(
     base: Store | None = None,
     is_new: Array | None = None,
 ) -> dict[str, tuple[tuple[int, int], ...]]:
-    """Refuse rows that repeat others. Return each file's times by its name, if the record is to have them."""
+    """Raise if rows repeat the times and values of others. With ``to_record``, return each file's times by its name."""
     assert prepared.interpretation is not None
     if not (to_record or base or periods_overlap(prepared.interpretation)):
         return {}
@@ -138,7 +139,7 @@ def _spec_of_files(plan: Plan) -> FieldSpec:
 
 
 def _with_hasher(stored: StoredSources, plan: Plan) -> StoredSources:
-    """Where the record does not say which fields lie in the files, the plan shows it."""
+    """Give an older store, which records no hasher, one for the fields that the plan takes from the files' content."""
     if stored.record.hasher:
         return stored
     elsewhere = {
@@ -151,7 +152,7 @@ def _with_hasher(stored: StoredSources, plan: Plan) -> StoredSources:
 def _with_rows_of(
     file: PlannedFile, code: int, recorded: RecordedSource, stored: StoredSources
 ) -> tuple[RecordedSource, int]:
-    """The source's entry, and what is added to the ``source_row`` of its new rows so that none comes twice."""
+    """The source's updated entry, and the number to add to its new rows' ``source_row`` so that none is used twice."""
     recorded = replace(recorded, size=file.source.size, stamp=file.source.stamp, rows=recorded.rows + file.new_rows)
     if not file.stored_parts and file.changed is None:
         return recorded, 0

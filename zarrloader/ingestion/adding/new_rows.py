@@ -1,7 +1,7 @@
-"""Tell by their values which rows of an append's files the store lacks.
+"""Finds out, by comparing values, which rows of an append's files the store does not have yet.
 
-The record has the hash of each source's first row. Only a file that begins like a stored source is read whole, and
-compared with that source's stored rows. So is a file that has some stored row's identifier.
+The list of sources has a hash of each source's first row. A file is read whole and compared with stored rows only if it
+begins like a stored source, or if it has the identifier of a stored row. All other files are new.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ _FILES_NAMED = 3
 
 
 class NewRows:
-    """The files of an append, each with the rows that it adds.
+    """Compares the files of an append with the store. Afterwards, each of ``files`` says which of its rows are new.
 
-    ``changed`` has the files that differ from the stored source of their name, by URL. With ``force``, no file is taken
-    for a copy. The files named in ``suspect`` are read whole in any case, so that any damage shows.
+    ``changed`` has the files that differ from the stored source of the same name, by URL. With ``force``, no file is
+    treated as a copy. The files named in ``suspect`` are always read whole, so that any damage shows now.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class NewRows:
 
     @property
     def mask(self) -> Array | None:
-        """Which rows of the plan's stream are added. None stands for all of them."""
+        """A mask of the rows of the plan's stream that are added, or None if all of them are."""
         if not (partial := [file for file in self.files if file.new_rows < file.rows]):
             return None
         mask = np.ones(self._prepared.stream.rows, bool)
@@ -104,10 +104,11 @@ class NewRows:
         file.is_new[numbers] = True
 
     def _candidates(self, files: Sequence[PlannedFile]) -> dict[PlannedFile, list[int]]:
-        """For each file that begins like some stored sources: their codes."""
+        """For each file whose first row is that of some stored sources, the codes of those sources."""
         record = self._stored.record
         sources = {code: source for code, source in enumerate(record.sources) if source.has_rows}
-        # A copy of a sample's file has its size. Any other copy has as many rows, unless rows came or went.
+        # Few files need a look. A copy of a file that is one sample has the same size. Any other copy has the same
+        # number of rows, unless rows were added or erased.
         sample_sizes = {source.size for source in sources.values() if _is_one_row(source)}
         counts = {source.rows for source in sources.values()}
         any_count = bool(record.erased) or any(source.parts and not _is_one_row(source) for source in sources.values())
@@ -145,7 +146,10 @@ class NewRows:
         return int(hasher.hashes(slab)[0])
 
     def _match_samples(self, candidates: Mapping[PlannedFile, list[int]]) -> None:
-        """A sample is stored only if all its fields are equal, also those from its path and its labels."""
+        """Skip the one-sample files that are stored.
+
+        All fields must be equal, including those from paths and labels.
+        """
         sources = self._stored.record.sources
         lists = {id(codes): codes for codes in candidates.values()}.values()  # equal samples share one list
         codes = sorted({code for codes in lists for code in codes if _is_one_row(sources[code])})
@@ -156,7 +160,10 @@ class NewRows:
                 self._keep(file, np.zeros(0, np.int64), self._stored.parts(code))
 
     def _match_rows(self, candidates: Mapping[PlannedFile, list[int]]) -> None:
-        """A file is stored if it equals a source. A table may also be that source with more rows, or with fewer."""
+        """Skip the files that equal a source.
+
+        Of a table that continues a source or is cut short, skip the shared rows.
+        """
         pairs = self._with_equal_last_rows([(file, code) for file, codes in candidates.items() for code in codes])
         found = self._stored.hashed_rows(sorted({code for _, code in pairs}), self._stored.hasher)
         for file, code in pairs:
@@ -168,8 +175,12 @@ class NewRows:
                 self._keep(file, ours.numbers[common:], self._stored.parts_through(code, theirs.rows[common - 1]))
 
     def _with_equal_last_rows(self, pairs: list[tuple[PlannedFile, int]]) -> list[tuple[PlannedFile, int]]:
-        """Many sources may begin alike, as simulations do, and one more row tells them apart without reading them."""
-        if self._stored.record.erased:  # which rows are left to compare shows only when all are read
+        """Keep the pairs whose last common rows are equal too.
+
+        Many sources may begin alike, as simulations do, and one more row tells them apart without reading them whole.
+        """
+        # With erased rows, we cannot know which row is the last without reading all.
+        if self._stored.record.erased:
             return pairs
         codes = {code for _, code in pairs}
         self._stored.look_up(codes)
@@ -182,12 +193,15 @@ class NewRows:
         ]
 
     def _match_changed(self, codes: Mapping[PlannedFile, int]) -> None:
-        """A file with a stored source's name must have all that source's rows, or be a new file in its place."""
+        """Handle the files that have a stored source's name, but not its content.
+
+        Such a file must still have all the source's rows, or be a new file while the old one has been renamed.
+        """
         found = self._stored.hashed_rows(list(codes.values()), self._stored.hasher)
         for file, code in codes.items():
             ours, theirs = self._hashed[file], found[code]
             hashes = theirs.hashes.copy()
-            # The file may have the corrections that were made in the store.
+            # The file may have been given the same corrections as the store, so those count as equal too.
             lost = ~among(hashes, ours.values)
             hashes[lost] = self._stored.hasher.stored_hashes(self._stored.store, theirs.rows[lost], corrected=True)
             is_stored = among(ours.values, hashes)
@@ -201,7 +215,7 @@ class NewRows:
                 self._keep(file, ours.numbers[~is_stored], self._stored.parts(code))
 
     def _match_identifiers(self, files: Sequence[PlannedFile]) -> None:
-        """A row with a stored identifier and that row's values is stored, in whatever file and place it comes."""
+        """Skip each row that has a stored row's identifier and that row's values, whichever file it comes in."""
         if not files or (known := identified_rows(self._stored)) is None:
             return
         keys = hash_field(self._prepared, files, known.key, self._memory)
@@ -211,12 +225,12 @@ class NewRows:
             numbers, hashes, _ = self._hashed[file]
             is_new = np.ones(len(numbers), bool) if file.is_new is None else file.is_new[numbers]
             rows = rows[numbers]
-            rows[np.isin(rows, rows[~is_new])] = -1  # a row that the file itself has twice is stored twice
+            rows[np.isin(rows, rows[~is_new])] = -1  # a row that this very file has twice is stored twice
             is_stored = known.are_equal(rows, hashes)
             self._keep(file, numbers[is_new & ~is_stored], (*file.stored_parts, *known.parts(rows[is_stored])))
 
     def _keep_longest(self, grown: Sequence[PlannedFile]) -> None:
-        """A grown table may come with a copy, or with an earlier export, whose new rows are the same."""
+        """Of several files that continue a stored table with the same new rows, take only the longest."""
         kept: list[Array] = []
         for file in sorted(grown, key=lambda file: (-file.rows, file.changed is None)):
             hashes = self._hashed[file].values
@@ -227,7 +241,7 @@ class NewRows:
                 kept.append(hashes)
 
     def _has_a_new_name(self, code: int, theirs: HashedRows) -> bool:
-        """Whether another file has all of a source's rows, as after a log was renamed and begun anew."""
+        """Whether another file has all of a source's rows, as it does after a log was renamed and a new one begun."""
         recorded = (source.parts for other, source in enumerate(self._stored.record.sources) if other != code)
         planned = (file.stored_parts for file in self.files if file.changed is None)
         parts = self._stored.parts_through(code, theirs.rows[-1])

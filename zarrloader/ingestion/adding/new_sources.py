@@ -1,4 +1,8 @@
-"""Narrow an append to the sources that the store does not hold under their names."""
+"""The first step of an append: skips the files that the store already has under their names.
+
+A file is skipped unread if its size and stamp are as recorded. If they differ, its values are compared with the
+store's.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +26,14 @@ from zarrloader.text import plural
 
 
 class _PossiblyStored(NamedTuple):
-    """A file that is like one in the store, so that only its values can tell."""
+    """A file that has the name of a stored source, but may differ from it. Only its values can tell."""
 
     source: Source
     code: int
 
 
 class ChangedFile(NamedTuple):
-    """A file that no longer gives the rows that are stored under its name. It may only have grown."""
+    """A file that no longer gives the same rows as are stored under its name. It may simply have grown."""
 
     code: int
     url: str
@@ -48,16 +52,18 @@ class ChangedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class NarrowedAppend:
-    #: The sources that may have new rows, under the store's root.
+    """What is left of an append once the files that are stored under their names have been skipped."""
+
+    #: The sources that may have new rows, named relative to the store's root.
     listing: Listing
-    #: With what it leaves out as it was last time.
+    #: The request, with the options that it leaves out filled in from the previous ingest.
     request: IngestRequest
     stored: StoredSources
-    #: By URL.
+    #: The files that have changed, by URL.
     changed: Mapping[str, ChangedFile]
     #: The codes of the stored sources that were given again, unchanged.
     found: frozenset[int]
-    #: All the sources that were given, as the store's recipe picks them.
+    #: All the sources that were given, listed with the store's recorded options.
     given: Listing
 
 
@@ -67,7 +73,7 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
     asked, request = request, replace(request, recipe=request.recipe.completed_by(record.recipes[-1]))
     fields = request.recipe.fields
     if (file_patterns(fields), request.recipe.raw) != (file_patterns(asked.recipe.fields), asked.recipe.raw):
-        found = list_sources(request)  # these options say which files are sources at all
+        found = list_sources(request)  # these options decide which files are sources, so we list again
     folders = (absolute(anchor or ".", found.root) for anchor in found.anchors)
     anchors = tuple(dict.fromkeys([*anchors_from(record.root, folders), *record.recipes[-1].anchors]))
 
@@ -75,7 +81,8 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
     differing, changed = _differing_among(suspects, record, request, base)
     new += [source for source, _ in suspects if source.url in differing]
     equal = [suspect for suspect in suspects if suspect.source.url not in differing]
-    if RECORD_KEY not in base.sources():  # the stamps of files with parts cover those too
+    # Not if files link to other files, since their recorded stamps then cover those files too.
+    if RECORD_KEY not in base.sources():
         record = _with_new_stamps(record, equal)
     notices = found.notices
     if held := len(found.sources) - len(new):
@@ -83,7 +90,7 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
 
     partners = []
     if new and request.recipe.pairs_files:
-        # A new file may pair with one that is in the store, or with a copy of one, such as the same labels again.
+        # A new file may need a partner that is stored already, or a copy of one, such as the same file of labels.
         new_urls, recorded = {source.url for source in new}, {each.path for each in record.sources}
         old = (source for source in named_from(record.root, found.sources) if source.url not in new_urls)
         partners = [
@@ -98,7 +105,7 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
 
 
 def _with_new_stamps(record: SourceRecord, equal: list[_PossiblyStored]) -> SourceRecord:
-    """So that the next append need not read these files again."""
+    """Record the new stamps of files that proved equal, so that the next append need not read them again."""
     sources = list(record.sources)
     for source, code in equal:
         if source.name == sources[code].path:
@@ -107,7 +114,10 @@ def _with_new_stamps(record: SourceRecord, equal: list[_PossiblyStored]) -> Sour
 
 
 def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[_PossiblyStored], list[int]]:
-    """By names, sizes and stamps: the sources with new names, those that may be stored, and the codes of the rest."""
+    """Sort the files by their names, sizes and stamps alone.
+
+    Returns those with new names, those that may or may not be stored, and the codes of those that are stored.
+    """
     codes = {recorded.path: code for code, recorded in enumerate(record.sources)}
     names_as_given = {source.url: source.name for source in found.sources}
     new, suspects, known = [], [], []
@@ -122,7 +132,7 @@ def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[
             else:
                 known.append(code)
             continue
-        # The same name under another root may be a moved copy, or a new file.
+        # A file that has a stored name, but under another root, may be a moved copy or a new file.
         code = codes.get(names_as_given[source.url])
         if code is not None and record.sources[code].size == source.size:
             suspects.append(_PossiblyStored(source, code))
@@ -132,7 +142,10 @@ def _sort_out(found: Listing, record: SourceRecord) -> tuple[list[Source], list[
 
 
 def _erased_code(source: Source, record: SourceRecord, codes: Mapping[str, int]) -> int | None:
-    """The code of a file whose rows were all erased, and its name with them. A file of rows may have gained others."""
+    """The code of this file if all its rows were erased, so that its name is hidden.
+
+    The result is None for a file of several rows whose size has changed, since it may have gained new ones.
+    """
     code = codes.get(hidden_name(source.name)) if record.erased else None
     if code is None or (record.sources[code].rows > 1 and record.sources[code].size != source.size):
         return None
@@ -142,7 +155,7 @@ def _erased_code(source: Source, record: SourceRecord, codes: Mapping[str, int])
 def _differing_among(
     suspects: list[_PossiblyStored], record: SourceRecord, request: IngestRequest, base: Store
 ) -> tuple[set[str], dict[str, ChangedFile]]:
-    """The URLs of the suspects that do not give the stored rows, and those of them that have the stored name."""
+    """Compare files with the store. Return the URLs of those that differ, and those of them that have a stored name."""
     if not suspects:
         return set(), {}
     compared = {code: replace(source, name=record.sources[code].path) for source, code in suspects}
@@ -150,7 +163,7 @@ def _differing_among(
     moved = {code for source, code in suspects if source.name != record.sources[code].path}
     changed = {}
     for code in sorted(differences.keys() - moved):
-        # With a moved partner, a difference may show in a file that is as it was.
+        # If a file's partner has moved, a difference may be blamed on the file although it has not changed.
         if code in compared or not moved:
             url = absolute(record.sources[code].path, record.root)
             changed[url] = ChangedFile(code, url, differences[code])

@@ -1,4 +1,8 @@
-"""Decide what an ingest of files adds, and decide again when a file turns out otherwise than its header said."""
+"""``AdditionPlanner``, which works out what an ingest of files adds.
+
+Planning may have to start again: when a file proves damaged and is skipped, or when its values contradict what its
+header or its first rows suggested.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,10 @@ from zarrloader.writing.executors import Executors
 
 
 class AdditionPlanner:
-    """``base`` is the store that is appended to. With ``expects_damage``, files that it has skipped are read whole.
+    """Reads the files' headers, and then gives an ``Addition`` whenever it is asked.
+
+    ``base`` is the store that is appended to, if any. With ``expects_damage``, files that the store has skipped as
+    damaged before are read whole.
 
     Attributes
     ----------
@@ -44,14 +51,14 @@ class AdditionPlanner:
         self.given = narrowed.given if narrowed else found
         self._found, self.base, self.executors = narrowed.listing if narrowed else found, base, executors
         self._suspect = narrowed.stored.record.skipped if narrowed and expects_damage else {}
-        #: The request's, with what the values have shown so far.
+        #: The request's recipe, amended by what the values have shown so far.
         self._recipe = self.request.recipe
         if found.folders_are_splits and self._recipe.path_fields is None and not file_patterns(self._recipe.fields):
             self._recipe = replace(self._recipe, path_fields=(SPLIT,))
         self.inventory = self._survey(quick_survey)
 
     def addition(self) -> Addition | None:
-        """None if an append has no row left to read."""
+        """Plan the ingest. The result is None if an append has no row left to read."""
         addition = self._readable_addition()
         if addition is None and self.narrowed and self.narrowed.changed:
             raise next(iter(self.narrowed.changed.values())).refusal()
@@ -70,13 +77,14 @@ class AdditionPlanner:
                 self.skip(error)
             except ReadAgain as finding:
                 self.amend(finding)
-            except SourceError:  # perhaps only for a type that the first rows gave
+            # The cause may be a column type that was guessed from the first rows alone.
+            except SourceError:
                 if self.inventory.is_fully_surveyed:
                     raise
                 self.survey_all_rows()
 
     def skip(self, error: DamagedSource) -> None:
-        """Go on without a damaged source if that was asked for, and otherwise raise the error."""
+        """Continue without a damaged source if the user has allowed that, and otherwise raise the error."""
         self.inventory = skip_or_raise(self.inventory, error, self.request)
 
     def amend(self, finding: ReadAgain) -> None:

@@ -1,7 +1,7 @@
-"""Stop an ingest that would store the same values for the same times twice, as downloads that overlap have them.
+"""Stops an ingest that would store the same values for the same times twice, as overlapping downloads would.
 
-Forecast runs, ensemble members and stations share their times by design, so only the values can tell. A few of the
-shared rows are compared, between files that are neighbours by name or in time.
+Shared times alone prove nothing, because forecast runs, ensemble members and stations share theirs by design. So a few
+of the rows with shared times are compared, between files that are neighbours by name or in time.
 """
 
 from __future__ import annotations
@@ -28,21 +28,21 @@ from zarrloader.store.store import Store
 from zarrloader.text import plural
 from zarrloader.writing.stream import SAMPLING_MEMORY, join_slabs
 
-#: Small rows are compared many at a time, so that they are not equal by chance.
+#: Small rows are compared up to this many bytes at a time, so that they are not equal by chance.
 _BYTES_COMPARED = 8192
-#: Rows with fewer distinct values, such as those of a dry day, may be equal anywhere.
+#: Rows with fewer distinct values than this prove nothing. The rainfall of any two dry days is equal.
 _FEWEST_DISTINCT = 4
-#: Each download is packed with a scale of its own, so the same values differ by a few of its steps.
+#: Each download packs its values into integers with its own scale, so equal values may differ by a few steps of that.
 _STEPS_APART = 4
 
 
 @dataclass(frozen=True, eq=False)
 class _TimedFile:
     name: str
-    #: Its rows in the store or in the plan's stream, and their times.
+    #: The file's row numbers, in the store or in the plan's stream, and those rows' times.
     rows: Array
     times: Array
-    #: None for a file that the store holds.
+    #: None if the file is in the store already.
     new: TimedRows | None = None
 
 
@@ -53,7 +53,7 @@ def refuse_repeated_times(
     base: Store | None,
     is_new: Array | None,
 ) -> None:
-    """``is_new`` tells which rows of the plan's stream are added. None stands for all of them."""
+    """Raise if new rows repeat others. ``is_new`` masks the added rows of the plan's stream, or is None for all."""
     files = [file for each in timed if len((file := _new_file(each, is_new)).rows)]
     if base and files:
         files += _stored_files(base, min(file.times.min() for file in files), max(file.times.max() for file in files))
@@ -71,11 +71,11 @@ def _new_file(timed: TimedRows, is_new: Array | None) -> _TimedFile:
 
 
 def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Iterator[_TimedFile]:
-    """With those of their rows that lie in this period."""
+    """The stored files, each with those of its rows whose times lie in this period."""
     if (stored := row_times(base)) is None:
         return
     times = stored.read(0, base.rows)
-    times = (times + np.timedelta64(500, "us")).astype(RECORDED_TIME)  # to the nearest, as those of files are
+    times = (times + np.timedelta64(500, "us")).astype(RECORDED_TIME)  # rounded to the nearest, as the files' times are
     rows = np.setdiff1d(np.flatnonzero((first <= times) & (times <= last)), base.erased)
     if len(rows):
         codes, names = base.arrays[SOURCE_FILE].take(rows), base.categories(SOURCE_FILE)
@@ -85,7 +85,7 @@ def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Ite
 
 
 def _neighbours(files: Sequence[_TimedFile]) -> Iterator[tuple[_TimedFile, _TimedFile]]:
-    """The pairs whose periods overlap. The second of a pair is always new."""
+    """The pairs of neighbouring files whose periods overlap. The second file of a pair is always a new one."""
     periods = {file: (file.times.min(), file.times.max()) for file in files}
     in_time = sorted(files, key=periods.__getitem__)
 
@@ -99,7 +99,7 @@ def _neighbours(files: Sequence[_TimedFile]) -> Iterator[tuple[_TimedFile, _Time
 
 
 class _RepeatFinder:
-    """Compares the numbers that the files hold. Their coordinates and paths have no say."""
+    """Compares the numbers that two files hold. Coordinates, and fields that come from paths, are not compared."""
 
     def __init__(self, prepared: PreparedIngest, base: Store | None) -> None:
         self._stream, self._base = prepared.stream, base
@@ -110,11 +110,14 @@ class _RepeatFinder:
             if not (each.spec.is_ragged or each.spec.is_coordinate)
         }
         self._fields = [each for each in prepared.geometry.fields if each.name in self._keys]
-        # A file is compared with the one before it, and then with the one after it.
+        # Reads are cached, because a file is compared with the one before it and then with the one after it.
         self._read_new: Callable[[int, int], dict[str, Array]] = lru_cache(4)(self._read_stream)
 
     def finds_repeats(self, one: _TimedFile, ours: Array, other: _TimedFile, theirs: Array) -> bool:
-        """Given the rows of the shared times. The first prove nothing, since simulations may begin alike."""
+        """Whether two files have the same values in their rows ``ours`` and ``theirs``, which have the same times.
+
+        The middle and the end are compared. The first rows prove nothing, since simulations may begin alike.
+        """
         if not self._fields:
             return False
         reach = _BYTES_COMPARED // sum(field.row_bytes for field in self._fields)
@@ -143,7 +146,7 @@ class _RepeatFinder:
 
 
 def _varies(values: Array, margin: float) -> bool:
-    """Values that lie within a few margins of one another count as one."""
+    """Whether there are enough distinct values. Values within a few margins of each other count as one."""
     values = values[np.isfinite(values)]
     return len(np.unique(values // (_STEPS_APART * margin) if margin else values)) >= _FEWEST_DISTINCT
 

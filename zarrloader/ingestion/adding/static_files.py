@@ -1,4 +1,4 @@
-"""Set apart the files that give static variables and no rows."""
+"""Separates the files that hold only static variables, such as a land mask, from the files that hold rows."""
 
 from __future__ import annotations
 
@@ -20,14 +20,18 @@ from zarrloader.sources.file import Source
 from zarrloader.sources.netcdf import classic
 from zarrloader.store.store import Store
 
-#: So many of the files that no pattern names are opened.
+#: At most this many of the files that no pattern names are opened to look for static variables.
 _MOST_OPENED = 32
 
 
 def with_static_files_apart(
     inventory: Inventory, passed_over: Sequence[Source], recipe: Recipe, base: Store | None
 ) -> Inventory:
-    """Patterns name the files of the rows, so a static file may also be among those that they have passed over."""
+    """The inventory with its static files moved from ``files`` to ``static_files``.
+
+    The patterns of ``--field`` name only the files of the rows, so the files that they ``passed_over`` are searched
+    too.
+    """
     digests = recorded_digests(base)
     distinct = {id(contents): contents for _, contents in inventory.files}.values()
     if not digests and not any(each.named_axes for contents in distinct for each in contents.variables):
@@ -53,17 +57,17 @@ def with_static_files_apart(
 
 
 def _headers(sources: Sequence[Source]) -> Iterator[SourceFile]:
-    """Of the files that could have dimensions, and that are not numbered like others."""
+    """The headers of the files whose format has named dimensions, and whose names are not one of a numbered series."""
     endings = (*hdf5_signature.EXTENSIONS, *classic.FORMAT.extensions)
     possible = [source for source in sources if source.is_store or source.name.lower().endswith(endings)]
     outlines = Counter(outline(source.name) for source in possible)
     for source in [each for each in possible if outlines[outline(each.name)] == 1][:_MOST_OPENED]:
-        with suppress(DamagedSource):  # nobody asked for it
+        with suppress(DamagedSource):  # the user did not ask for this file, so its damage is no error
             yield header_of(source)
 
 
 def _is_stored(file: SourceFile, digests: dict[str, str]) -> bool:
-    """The folder may have moved, so only the file's own name counts."""
+    """Whether the store has this static file. Only its base name is compared, since its folder may have moved."""
     name = posixpath.basename(file.source.name)
     known = [digest for path, digest in digests.items() if posixpath.basename(path) == name]
     if known and digest_of(file) not in known:

@@ -1,4 +1,8 @@
-"""``add_fields`` from start to finish."""
+"""Runs ``add_fields`` from start to finish. ``map`` commits its results through this module too.
+
+The given values are first put in row order (``given_rows.py``). Under the lease they are compared with any stored field
+of their name, merged with the values that stay, and written as a new edition of the field.
+"""
 
 from __future__ import annotations
 
@@ -45,9 +49,9 @@ _MEMORY = 1 << 30
 
 
 def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> Store:
-    """Return the store that has the values. Row numbers count in ``opened``, which may have gained rows since."""
+    """Return the store that has the values. Row numbers refer to ``opened``, even if rows were appended since."""
     opened.storage.require_writable()
-    # A model may take hours over its batches, so the lease is taken only once they have all come.
+    # A model may take hours to make its batches, so the lease is taken only once all of them have arrived.
     with Spool(_MEMORY, opened.storage.scratch()) as spool:
         given = receive(data, rows, opened, may_replace, spool)
         with Executors() as executors, transaction_for_fields(opened.storage) as transaction:
@@ -64,7 +68,10 @@ def add_fields(opened: Store, data: Any, rows: Any, may_replace: bool) -> Store:
 
 @contextmanager
 def transaction_for_fields(storage: Storage) -> Iterator[Transaction]:
-    """Wait for other calls, which on the ranks of one job bring the same values, and go on from what they leave."""
+    """Enter a transaction for adding fields, after any other such call has finished.
+
+    The ranks of one job all bring the same values, so each waits its turn and then continues from the newest state.
+    """
     with ExitStack() as stack:
         transaction = None
         while transaction is None:
@@ -76,12 +83,12 @@ def transaction_for_fields(storage: Storage) -> Iterator[Transaction]:
 def commit_given(
     transaction: Transaction, given: GivenValues, spool: InRowOrder, may_replace: bool, executors: Executors
 ) -> list[str]:
-    """Return the names of the fields that have changed."""
+    """Write and commit the given values, and return the names of the fields that have changed."""
     base = transaction.base
     assert base is not None
     require_possible_names(given.specs, base)
     reconcile_manifests(base.storage)
-    is_relabelled = _is_relabelled(given, base, may_replace)  # equal values are then stored again
+    is_relabelled = _is_relabelled(given, base, may_replace)  # if so, even equal values are stored again
     new = [spec for spec in given.specs if is_relabelled or not _is_stored(spec, given, spool, base, may_replace)]
     if not new or not given.first:
         return []
@@ -97,7 +104,7 @@ def commit_given(
 
 
 def require_fitting(given: GivenValues, base: Store, may_replace: bool) -> None:
-    """Refuse what the names and types show already, for a caller that has most of the values still to compute."""
+    """Raise now any error that the names and types alone would cause, before the caller computes the other values."""
     require_possible_names(given.specs, base)
     _is_relabelled(given, base, may_replace)
     fields = [_changed(spec, given, base, may_replace) for spec in given.specs if spec.name in base.fields]
@@ -106,7 +113,7 @@ def require_fitting(given: GivenValues, base: Store, may_replace: bool) -> None:
 
 
 def _is_relabelled(given: GivenValues, base: Store, may_replace: bool) -> bool:
-    """Whether replaced fields get other coordinates. Where stored values stay, the given must lie on their grid."""
+    """Whether replaced fields get other coordinates. Raises if a field that keeps some values is given another grid."""
     stored = [spec for spec in given.specs if spec.name in base.fields]
     whole = [spec for spec in stored if may_replace and given.replaces_whole(spec.name, base)]
     Describer(base).add_rows([spec for spec in stored if all(spec is not each for each in whole)])
@@ -126,7 +133,10 @@ def _parts(spec: FieldSpec, spool: InRowOrder, base: Store) -> Iterator[Numbered
 
 
 def _require_masks_on_pictures(new: list[FieldSpec], spool: InRowOrder, base: Store) -> None:
-    """Where a mask fits either way, it is taken to lie on the picture as the store gives it, as a prediction does."""
+    """Raise if new masks do not line up with the stored pictures, as may happen where a picture is stored turned.
+
+    A mask that fits either way is assumed to match the picture as the store gives it, which a model's prediction does.
+    """
     given = {spec.name: spec for spec in new}
     images = [stored_spec(base, field) for field in base.fields.values() if field.kind == "image"]
     pictures = {spec.name: spec for spec in images if spec.content in PICTURES and spec.name not in given}
@@ -143,23 +153,24 @@ def _is_stored(spec: FieldSpec, given: GivenValues, spool: InRowOrder, base: Sto
     if spec.name not in base.fields:
         return False
     if not may_replace:
-        if base.features(spec.name) is None:  # an AnnData gives the names of its genes to every layer
+        # An AnnData gives its gene names to every layer, even if the stored field has none.
+        if base.features(spec.name) is None:
             spec = replace(spec, features=None)
         if difference_from_stored(base, spec, _parts(spec, spool, base)) is None:
             return True
         require_stored(base, spec, _parts(spec, spool, base))
-        return False  # it fills in missing values
+        return False  # the given values only fill in missing ones
     old = stored_spec(base, base.fields[spec.name])
     same_form = (spec.shape, spec.dtype) == (old.shape, old.dtype) and spec.categories in ((), old.categories)
     if given.replaces_whole(spec.name, base) and (
         not same_form or (spec.source_nonzeros is not None and old.source_nonzeros is None)
     ):
-        return False  # the values may be equal, and are to be stored in another way
+        return False  # even equal values must be stored again, in the new type or layout
     return difference_from_stored(base, spec, _parts(spec, spool, base)) is None
 
 
 def _without_erased_categories(spec: FieldSpec, spool: InRowOrder, base: Store) -> FieldSpec:
-    """A declared category that only erased rows have, such as a person's name, would bring their value back."""
+    """Drop the declared categories that only erased rows have. Such a category may be a person's name."""
     if not spec.categories or not len(base.erased):
         return spec
     of_erased: set[str] = set()
@@ -175,9 +186,11 @@ def _without_erased_categories(spec: FieldSpec, spool: InRowOrder, base: Store) 
 
 @dataclass(frozen=True)
 class _NewField:
+    """A field that is about to be written, and how its given values are converted."""
+
     spec: FieldSpec
     cast: Cast
-    #: Whether the rows that are not given keep their stored values. Otherwise they are missing.
+    #: Whether the rows that are not given keep their stored values. Otherwise they become missing.
     keeps: bool = False
 
     @property
@@ -185,16 +198,17 @@ class _NewField:
         return laid_out(self.spec, "dense" if self.spec.source_nonzeros is None else "sparse").layout
 
     def others(self, base: Store, start: int, stop: int) -> Rows:
+        """The values of a range of rows for which none are given."""
         if self.keeps:
             name = self.spec.name
             stored = as_given(base, name, take_or_stream(base, base.fields[name], np.arange(start, stop)))
             if stored.dtype.kind == "f" and self.spec.dtype.kind in "biu":
-                # The rows that have no such value are erased, or are about to get a new one.
+                # Any value that does not fit the new type is in a row that is erased, or is about to get a new value.
                 with np.errstate(invalid="ignore"):
                     return stored.converted(lambda values: np.nan_to_num(values).astype(self.spec.dtype))
             return stored
         if self.spec.dtype.kind in "biu" and self.layout.addressable:
-            # These rows are erased, or the field would be float.
+            # These rows must be erased ones. Otherwise the field would have become float, to hold NaN.
             if stop - start == 1 and is_large(self.spec.row_bytes):
                 return Streamed.full(self.spec.shape, self.spec.dtype, 0)
             return self.layout.empty().padded(stop - start)
@@ -228,7 +242,10 @@ def _plan(spec: FieldSpec, given: GivenValues, base: Store, may_replace: bool) -
 
 
 def _regains_type(dtype: DType, name: str, given: GivenValues, base: Store) -> bool:
-    """Whether these integers or flags fill the last gaps of an added field, which was float64 to hold NaN."""
+    """Whether an added field can get its integer or boolean type back, now that these values fill its last gaps.
+
+    Until now it has been stored as float64, to hold NaN.
+    """
     field, original = base.fields[name], base.as_of(base.catalogue.history[0].id).fields
     if dtype.kind not in "biu" or field.dtype != np.float64 or field.layout != "dense" or name in original:
         return False
@@ -251,7 +268,7 @@ def _sort_of(spec: FieldSpec) -> str:
 
 
 def _refuse_if_rules_need(name: str, base: Store) -> None:
-    """Each append applies the rules again, to the newest values."""
+    """Raise if a manifest's rule uses the field. Each append applies the rules again, so its type must not change."""
     for manifest in CommittedManifest.all_latest(base):
         if rule := next((rule for rule in manifest.document.rules if name in fields_used_by(rule)), None):
             raise SourceError(
@@ -261,7 +278,7 @@ def _refuse_if_rules_need(name: str, base: Store) -> None:
 
 
 def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
-    """Some rows get other values, which must fit among those that stay."""
+    """Plan a field of which only some rows get new values. Those must fit the type of the values that stay."""
     kinds = {given.dtype.kind, old.dtype.kind}
     is_alike = given.shape == old.shape and given.content in (old.content, old.content and base_decoding(old.content))
     if not is_alike or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
@@ -277,7 +294,7 @@ def _corrected(given: FieldSpec, old: FieldSpec) -> _NewField:
 
 
 def _replaced(spec: FieldSpec, old: FieldSpec, given: GivenValues) -> _NewField:
-    """Every row gets a value, of any type. What described the old values stays where it still does."""
+    """Plan a field of which every row gets a new value, of any type. Features and categories stay if they still fit."""
     if old.categories and spec.dtype.kind in "iu" and not spec.shape:
         values = given.first[spec.name].to_dense()
         if values.min() >= -1 and values.max() < len(old.categories):
@@ -290,13 +307,14 @@ def _replaced(spec: FieldSpec, old: FieldSpec, given: GivenValues) -> _NewField:
         spec = replace(spec, features=spec.features or old.features)
     if spec.dtype == old.dtype == TEXT and spec.text_as is TextAs.AUTO:
         same_classes = not set(old.categories).isdisjoint(given.first[spec.name].to_dense().tolist())
-        if same_classes or old.text_as is TextAs.STRINGS:  # a model's outputs go by the codes
+        # The codes must stay the same, because a model's outputs refer to them.
+        if same_classes or old.text_as is TextAs.STRINGS:
             spec = replace(spec, text_as=old.text_as, categories=old.categories)
     return _NewField(spec, Cast())
 
 
 def _merged(fields: Sequence[_NewField], spool: InRowOrder, base: Store) -> Iterator[Slab]:
-    """Every row of the store in order."""
+    """The new fields' values for every row of the store, in order."""
     for start, stop, pile in spool.between(0, base.rows):
         for low, high in slab_spans([field.spec for field in fields], start, stop):
             given = pile and within(pile, low, high)

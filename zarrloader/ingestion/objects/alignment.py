@@ -1,4 +1,7 @@
-"""Pair the entries of a dict by their indexes, where they are pandas or xarray objects."""
+"""Lines up the entries of a dict by their indexes, if they are pandas or xarray objects.
+
+So ``{"x": a, "y": b}`` pairs the rows of two Series by label, or is refused. It never pairs different labels silently.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,9 @@ from zarrloader.ingestion.objects.python_values import is_a
 
 
 def aligned(data: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Any]:
-    """The entries in one order, and their ``pandas.Index`` if any has one."""
+    """The entries, reordered to match the first index, and that ``pandas.Index``. It is None if no entry has one."""
     indexes = {name: index for name, values in data.items() if (index := _index_of(values)) is not None}
-    # Beside names or times, the index that pandas gives every new Series is no label.
+    # If some entries are indexed by names or times, the default index 0, 1, 2... of the others says nothing.
     if not all(map(_is_numbering, indexes.values())):
         indexes = {name: index for name, index in indexes.items() if not _is_default(index)}
     if not indexes:
@@ -23,11 +26,12 @@ def aligned(data: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Any]:
     entries = dict(data)
     for name, index in others:
         if len(index) != len(first) or index.equals(first):
-            continue  # a difference in length has an error of its own
+            continue  # a difference in length is reported elsewhere
         if _agree_in_coordinates(data[first_name], data[name]):
             continue
         same_labels = index.nlevels == first.nlevels and index.isin(first).all()
-        # Nameless integers may have been reset in one and not in the other, and a plain array follows either order.
+        # We reorder only by real keys. An unnamed index of integers may have been reset in just one of the entries. And
+        # if there is a plain array too, we could not tell which order it has.
         are_keys = all(each.is_unique and not _is_numbering(each) for each in (first, index))
         same_names = index.names == first.names or None in (*index.names, *first.names)
         if not (same_labels and are_keys and same_names and len(indexes) == len(data)):
@@ -42,7 +46,7 @@ def aligned(data: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Any]:
 
 
 def _agree_in_coordinates(first: Any, second: Any) -> bool:
-    """DataArrays without an index may each have other coordinates, so only those that both have count."""
+    """Whether two DataArrays without an index agree in the coordinates along their rows that both of them have."""
     if not all(is_a(each, "xarray", "DataArray") and each.dims[0] not in each.indexes for each in (first, second)):
         return False
     shared = _coordinates(first).keys() & _coordinates(second).keys()
@@ -50,7 +54,7 @@ def _agree_in_coordinates(first: Any, second: Any) -> bool:
 
 
 def _coordinates(array: Any) -> dict[Any, Any]:
-    """Of its rows."""
+    """The coordinates along a DataArray's rows."""
     return {name: each.values for name, each in array.coords.items() if each.dims == array.dims[:1]}
 
 

@@ -1,4 +1,4 @@
-"""One field's values as a program gives them: an array, a sparse matrix, a series or a list."""
+"""Turns one field's values into a ``GivenColumn``, whether they come as an array, a sparse matrix, a series or a list."""
 
 from __future__ import annotations
 
@@ -34,15 +34,17 @@ from zarrloader.writing.specs import FieldSpec, TextAs
 
 
 class GivenColumn(NamedTuple):
+    """One field of one batch that a program has given: its spec, its number of rows, and a way to read them."""
+
     spec: FieldSpec
     rows: int
-    #: Gives the rows from ``start`` to ``stop``. What lies on a disk is read only then.
+    #: A function that gives the rows from ``start`` to ``stop``. An array on a disk is read only when this is called.
     read: Callable[[int, int], Rows]
-    #: Whether each row was given as an array of its own, so that later ones may differ in size.
+    #: Whether each row was given as an array of its own, in which case later rows may have other sizes.
     may_vary: bool = False
-    #: Which of those were missing, and have been filled with NaN.
+    #: For such rows, a mask of those that were missing and have been filled with NaN.
     gaps: Array | None = None
-    #: Whether it only came along, as a DataArray's coordinate does, so that a store need not have its field.
+    #: Whether the column only came along with another, as a DataArray's coordinate does. An append may ignore it.
     is_optional: bool = False
 
     @property
@@ -65,7 +67,7 @@ def column_of(name: str, values: Any) -> GivenColumn:
     if is_a(values, "torch", "Tensor") and "sparse" in str(values.layout):
         return _from_sparse_tensor(name, values.detach().cpu())
     if is_a(values, "polars", "Series"):
-        # Its arrays round integers beside a gap, and its lists drop nanoseconds.
+        # Polars' to_numpy rounds integers if some are missing, and its to_list drops nanoseconds.
         has_gaps = values.null_count() and not is_a(values.dtype, "polars", "Datetime", "Duration")
         return column_of(name, values.to_list() if has_gaps else values.to_numpy())
     if isinstance(values, list | tuple | range):
@@ -83,7 +85,7 @@ def column_of(name: str, values: Any) -> GivenColumn:
 
 
 def arrow_columns(table: Any) -> list[GivenColumn]:
-    """Of a ``pyarrow.Table``. They become what they would in a Parquet file."""
+    """The columns of a ``pyarrow.Table``. They get the same types as they would from a Parquet file."""
     from zarrloader.tables import arrow_columns  # it imports pyarrow
 
     def column(name: str, array: Any) -> GivenColumn:
@@ -106,7 +108,7 @@ def arrow_columns(table: Any) -> list[GivenColumn]:
 
 
 def side_by_side(name: str, columns: Sequence[GivenColumn]) -> GivenColumn:
-    """Columns of numbers as one 2-D field, with their names for its features."""
+    """Join columns of numbers into one 2-D field. The columns' names become its features."""
     for column in columns:
         if column.spec.shape or column.spec.dtype.kind not in "biufc":
             raise SourceError(f"The column {column.spec.name} of {name} holds no plain numbers. Give it as a field.")
@@ -164,7 +166,7 @@ def _from_sparse_tensor(name: str, tensor: Any) -> GivenColumn:
 
     if tensor.ndim != 2 or tensor.dense_dim():
         raise SourceError(f"{name} is a sparse tensor of {format_shape(tensor.shape)}. Give it two sparse axes.")
-    # torch trusts a tensor's indices, and merging its entries would move one that is out of range to another row.
+    # torch does not check a tensor's indices, and coalescing would move an entry that is out of range to another row.
     if str(tensor.layout).endswith("csr"):
         parts = tensor.col_indices().numpy(), tensor.crow_indices().numpy()
         _require_sound(name, compressed_problem(*parts, len(tensor.values()), *tensor.shape))
@@ -177,7 +179,10 @@ def _from_sparse_tensor(name: str, tensor: Any) -> GivenColumn:
 
 
 def _checked_sparse(name: str, matrix: Any) -> Any:
-    """SciPy trusts the arrays that a matrix is made of, and writes outside its memory when it converts bad ones."""
+    """Check a matrix's indices.
+
+    SciPy does not, and writes outside its memory when it converts a matrix with bad ones.
+    """
     if matrix.format in ("csr", "csc", "bsr"):
         blocks = [length // step for length, step in zip(matrix.shape, getattr(matrix, "blocksize", (1, 1)))]
         count, width = blocks[::-1] if matrix.format == "csc" else blocks
@@ -207,7 +212,7 @@ def _sparse_column(name: str, matrix: Any, nonzeros: float) -> GivenColumn:
 
 
 def _from_array(name: str, array: Any) -> GivenColumn:
-    """Anything that has a shape and can be sliced: also tensors, and the lazy arrays of h5py, Zarr and Dask."""
+    """Take anything that has a shape and can be sliced, including tensors and the arrays of h5py, Zarr and Dask."""
     if has_large_samples(array, 0):
         return _from_streamed(name, [streamed_sample(array, row) for row in range(array.shape[0])])
     first = array[:1]
@@ -248,7 +253,7 @@ def _from_streamed(name: str, samples: list[Streamed]) -> GivenColumn:
 
 
 def _can_be_streamed(values: Sequence[Any]) -> bool:
-    """Whether a list has arrays of one type and one number of axes, of which some are large."""
+    """Whether a list has arrays that all have the same dtype and number of axes, and of which some are large."""
     if not any(has_large_samples(value, None) for value in values) or not all(map(is_plain_array, values)):
         return False
     return len({(as_field_dtype(value.dtype), len(value.shape)) for value in values}) == 1
@@ -266,7 +271,10 @@ def _checked(spec: FieldSpec) -> FieldSpec:
 
 
 def _from_objects(name: str, values: Sequence[Any]) -> GivenColumn:
-    """Python objects are never stored as such, so all must be of one kind."""
+    """Take a list of Python objects.
+
+    Objects are never stored as such, so all must be of one kind that we can convert.
+    """
     kinds = set(map(type, values))
     if all(map(is_an_array, kinds)) and _can_be_streamed(values):
         return _from_streamed(name, [streamed_sample(value, None) for value in values])._replace(may_vary=True)
@@ -308,7 +316,10 @@ def _from_bytes(name: str, blobs: list[bytes]) -> GivenColumn:
 
 
 def _from_uneven(name: str, arrays: list[Array], missing: Array) -> GivenColumn:
-    """``arrays`` are those of the rows that are not ``missing``. An empty list tells neither a type nor axes."""
+    """Take arrays of different shapes, which are those of the rows that are not ``missing``.
+
+    Empty lists are ignored in finding the dtype and the number of axes.
+    """
     telling = [array for array in arrays if array.shape != (0,)] or arrays
     for array in telling:
         if np.ma.is_masked(array):

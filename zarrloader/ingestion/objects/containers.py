@@ -1,4 +1,4 @@
-"""The containers in which a program gives several fields: dicts, data frames, Arrow tables, xarray and AnnData."""
+"""Turns the user's data into ``GivenBatch``es, whether it is a dict, a data frame, an Arrow table, xarray or AnnData."""
 
 from __future__ import annotations
 
@@ -27,14 +27,17 @@ _KINDS = "a dict of arrays, a DataFrame, an Arrow table, an xarray Dataset or an
 
 
 class GivenBatch(NamedTuple):
+    """The columns of one batch that a program has given, and what identifies its rows."""
+
     columns: list[GivenColumn]
-    #: The names of those that only identify the rows, as a data frame's index does.
+    #: The names of the columns that only identify the rows, as a data frame's index does.
     indexes: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
-    #: The ``pandas.Index`` of its rows, if it has one.
+    #: The ``pandas.Index`` of the batch's rows, if it has one.
     index: Any = None
     is_a_table: bool = False
-    #: Those of its DataArrays along the rows. A write stores them, and to ``add_fields`` they only name the rows.
+    #: The coordinates along the rows of a dict's DataArrays. ``write`` stores them, and ``add_fields`` ignores their
+    #: values.
     coordinates: tuple[GivenColumn, ...] = ()
 
     @property
@@ -49,7 +52,7 @@ def is_one_batch(data: Any) -> bool:
 
 
 def batches_of(data: Any) -> Iterator[tuple[str, GivenBatch]]:
-    """Those that have rows, each with what messages call it."""
+    """The batches of ``data`` that have any rows. Each comes with its title, which is what error messages call it."""
     if isinstance(data, str | bytes | os.PathLike):
         raise UsageError(f"The data is a path. Files are read by zarrloader.ingest; this takes {_KINDS}.")
     if is_a(data, "datasets", "Dataset"):
@@ -70,7 +73,10 @@ def batches_of(data: Any) -> Iterator[tuple[str, GivenBatch]]:
 
 
 def _items(batches: Iterable[Any]) -> Iterator[Any]:
-    """``map`` and its like pass on a ``StopIteration`` from the user's function, which looks like their end."""
+    """Iterate over the batches, and raise if the user's function has raised ``StopIteration``.
+
+    Python's ``map`` and similar iterators pass that exception on, so it would look like the end of the data.
+    """
     iterator = iter(batches)
     while True:
         try:
@@ -144,7 +150,7 @@ def _from_frame(frame: Any) -> GivenBatch:
 
 
 def _folded(batch: GivenBatch) -> GivenBatch:
-    """A wide table's numbers as one field, as in an ingest."""
+    """Join the number columns of a wide table into one 2-D field, as an ingest of the same table would."""
     batch = batch._replace(is_a_table=True)
     specs = [column.spec for column in batch.columns if column.spec.name not in batch.indexes]
     names = set(columns_for_matrix([spec.name for spec in specs if not spec.shape and spec.dtype.kind in "iuf"]))
@@ -169,7 +175,7 @@ def _column_of_entry(name: str, values: Any) -> GivenColumn:
 
 
 def _from_anndata(cells: Any) -> GivenBatch:
-    """With the fields that an ingest of its file would have."""
+    """The batch gets the same fields as an ingest of the AnnData's file would give."""
     genes = tuple(map(str, cells.var_names))
     matrices = {"x": cells.X} | {name: layer for name, layer in cells.layers.items() if name is not None}
     columns = [column_of(name, each).with_spec(features=genes) for name, each in matrices.items() if each is not None]

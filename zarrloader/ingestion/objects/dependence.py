@@ -1,4 +1,7 @@
-"""Whether two lists of samples depend on one another in any way, by their distance correlation."""
+"""Measures whether two lists of samples depend on each other in any way, by their distance correlation.
+
+``loader_order.py`` uses this to tell which rows some predictions were made from.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,14 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array
 from zarrloader.rows import Csr, Ragged, Rows, Streamed
 
-#: Independent samples have a ``strength`` of at most about a chi-squared variable of one degree of freedom,
-#: which passes this less than once in a million times.
+#: The ``strength`` of independent samples is at most about a chi-squared variable with one degree of freedom. Such a
+#: variable exceeds this value less than once in a million times.
 BEYOND_CHANCE = 25
 _MOST_COLUMNS = 2048
 
 
 def as_points(rows: Rows) -> Array:
-    """A line of numbers for each row, or for text one text."""
+    """Reduce each row to a vector of at most ``_MOST_COLUMNS`` numbers. Rows of text stay as they are."""
     if isinstance(rows, Streamed):
         return _streamed_as_point(rows)
     if isinstance(rows, Ragged):
@@ -32,7 +35,7 @@ def as_points(rows: Rows) -> Array:
 
 
 def _streamed_as_point(row: Streamed) -> Array:
-    """The same numbers as if it were held."""
+    """The same vector that the row would give if it were in memory."""
     size = math.prod(row.shape)
     if row.is_ragged:
         return np.column_stack([row.shapes, [sum(run.real.astype(np.float64).sum() for run in row.runs()) / size]])
@@ -44,7 +47,10 @@ def _streamed_as_point(row: Streamed) -> Array:
 
 
 def distances(points: Array) -> Array:
-    """Between all pairs of points, centred so that the mean product with those of independent points is zero."""
+    """The distances between all pairs of points.
+
+    They are centred, so that their mean product with the distances of independent points is zero.
+    """
     if points.dtype == TEXT:
         codes = np.unique(np.array([hash(text) for text in points.tolist()]), return_inverse=True)[1]
         between = (codes[:, None] != codes).astype(np.float64)
@@ -61,8 +67,8 @@ def distances(points: Array) -> Array:
 
 
 def strength(first: Array, second: Array) -> float:
-    """Of two results of ``distances``: their correlation times the number of points."""
+    """How strongly two results of ``distances`` depend on each other: their correlation times the number of points."""
     spreads = np.vdot(first, first), np.vdot(second, second)
-    if min(spreads) < 1e-3:  # all points are equally far apart, and the rest is rounding
+    if min(spreads) < 1e-3:  # all points are equally far apart, so what is left is rounding error
         return 0.0
     return float(len(first) * np.vdot(first, second) / np.sqrt(spreads[0] * spreads[1]))

@@ -1,4 +1,4 @@
-"""Find the rows of a write that are stored already."""
+"""Finds the rows of a ``zl.write`` that are stored already, so that running a script twice adds nothing twice."""
 
 from __future__ import annotations
 
@@ -13,28 +13,28 @@ from zarrloader.ingestion.stored.identified_rows import IdentifiedRows
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.writing.stream import Slab, slab_rows
 
-#: The rows so far are compared whenever they have grown this many times, so that a difference shows early.
+#: Rows are compared in steps, each this many times as long as the last, so that a difference is found early.
 _GROWTH = 8
 
 
 class StoredPrefix(NamedTuple):
-    """The earlier writes whose rows the data begins with, one after the other. Erased rows count on neither side."""
+    """The earlier writes whose rows the data begins with, one after another. Erased rows are ignored on both sides."""
 
     codes: tuple[int, ...] = ()
     rows: int = 0
-    #: Whether the data has no further row.
+    #: Whether the data has no other rows than these.
     is_all: bool = False
 
 
 class _Hashes:
-    """Of the data's rows. Slabs are drawn only as far as they are asked for."""
+    """The hashes of the data's rows. Slabs are taken from the data only as far as hashes are asked for."""
 
     def __init__(self, slabs: Iterator[Slab], stored: StoredSources) -> None:
         self._slabs, self._values, self.hasher = slabs, stored.hasher, stored.whole_hasher
         self._hashes = np.zeros((2, 0), np.uint64)
 
     def between(self, start: int, stop: int) -> Array:
-        """Two lines: as the sources' first rows are hashed, and as ``hasher`` does it."""
+        """Two lines of hashes for a range of rows: by ``StoredSources.hasher``, and by its ``whole_hasher``."""
         parts, rows = [self._hashes], self._hashes.shape[1]
         while rows < stop and (slab := next(self._slabs, None)) is not None:
             values = self._values.hashes(slab)
@@ -46,7 +46,10 @@ class _Hashes:
 
 
 def stored_prefix(slabs: Iterable[Slab], stored: StoredSources, codes: list[int]) -> StoredPrefix:
-    """``codes`` are the writes to look for. Fields that were added later are not compared."""
+    """Find which of the earlier writes ``codes`` the data begins with.
+
+    Fields that were added later are not compared.
+    """
     if not codes:
         return StoredPrefix()
     ours, by_first_row = _Hashes(without_erased(slabs, stored), stored), stored.by_first_row(codes)
@@ -59,7 +62,7 @@ def stored_prefix(slabs: Iterable[Slab], stored: StoredSources, codes: list[int]
         if not rows:
             return StoredPrefix(found, at)
         if not found:
-            stored.look_up(codes)  # in one pass, since a table that has grown has the rows of them all
+            stored.look_up(codes)  # all in one pass, since a table that has grown has the rows of them all
         found, at = (*found, code), at + rows
     if not found:
         found = tuple(code for code, each in stored.hashed_rows(codes, ours.hasher, 1).items() if not len(each.rows))[
@@ -69,7 +72,7 @@ def stored_prefix(slabs: Iterable[Slab], stored: StoredSources, codes: list[int]
 
 
 def _equal_writes(ours: _Hashes, at: int, stored: StoredSources, codes: list[int]) -> Iterator[tuple[int, int]]:
-    """The number of rows and the code of each write that the data repeats from row ``at`` on."""
+    """For each of these writes that the data repeats from row ``at`` on: its number of rows, and its code."""
     most = _GROWTH
     while codes:
         found, codes = stored.hashed_rows(codes, ours.hasher, most), []
@@ -85,7 +88,10 @@ def _equal_writes(ours: _Hashes, at: int, stored: StoredSources, codes: list[int
 def without_stored(
     slabs: Iterable[Slab], first: int, known: IdentifiedRows | None, counts: list[int]
 ) -> Iterator[Slab]:
-    """Leave out the ``first`` rows and the ``known`` ones. ``counts`` gets their number for each slab."""
+    """Leave out the first ``first`` rows, and the rows that are ``known``.
+
+    Each slab adds their number to ``counts``.
+    """
     for slab in slabs:
         is_stored = np.arange(slab_rows(slab)) < first
         if known and not is_stored.all():
@@ -103,7 +109,7 @@ def _without(slab: Slab, unwanted: Array) -> Iterator[Slab]:
 
 
 def without_erased(slabs: Iterable[Slab], stored: StoredSources, counts: list[int] | None = None) -> Iterator[Slab]:
-    """``counts`` gets the number of rows that are left out of each slab."""
+    """Leave out the rows that equal erased ones. Each slab adds their number to ``counts``."""
     for slab in slabs:
         is_erased = were_erased(stored.record.erased, slab)
         if counts is not None:

@@ -1,4 +1,4 @@
-"""Make every batch fit the fields that the first one, or the store, has set."""
+"""Converts each batch to the fields' types, which the first batch or the store has set, or says why it does not fit."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def require_same_fields(title: str, given: Sequence[str], first: Sequence[str]) 
 
 
 def fitted(column: GivenColumn, spec: FieldSpec, title: str, model: str, may_round: bool = False) -> GivenColumn:
-    """A column in a field's type, which must not change any value. ``model`` is what has set that type."""
+    """Convert a column to a field's type, and raise if that would change a value.
+
+    For messages, ``title`` names the batch, and ``model`` names what has set the type.
+    """
     given = column.spec
     if spec.is_ragged and (is_blank(given) or is_all_missing(column)):
         return GivenColumn(spec, column.rows, lambda start, stop: laid_out(spec).layout.missing(stop - start))
@@ -59,7 +62,7 @@ def fitted(column: GivenColumn, spec: FieldSpec, title: str, model: str, may_rou
 
 
 def is_blank(spec: FieldSpec) -> bool:
-    """Nothing but empty lists or bytes, which tell no type."""
+    """Whether a column has only empty lists or empty bytes, from which no type can be told."""
     return spec.shape == (None,) and not spec.mean_values
 
 
@@ -83,7 +86,7 @@ def _examined(column: GivenColumn, title: str, is_asked: bool) -> GivenColumn:
 
 
 def as_keywords(advice: str) -> str:
-    """Advice that names ``--dtype``, as a Python call spells it."""
+    """Reword advice that names command-line options, such as ``--dtype``, for a Python call."""
     return re.sub(r"--dtype (.+?)=(\w+)", r'dtype={"\1": "\2"}', advice).replace("--overwrite", "overwrite=True")
 
 
@@ -111,7 +114,10 @@ def with_declared_categories(specs: Sequence[FieldSpec], given: Mapping[str, Giv
 
 
 def is_all_missing(column: GivenColumn) -> bool:
-    """Then nothing has told its type: a list of None passes for text, and pandas makes NaN of missing text."""
+    """Whether all values are missing.
+
+    The column's dtype then means nothing, since a list of None looks like text, and pandas turns missing text into NaN.
+    """
     if column.spec.shape or column.spec.dtype.kind not in "fO":
         return False
     values = column.read(0, column.rows).to_dense()

@@ -1,4 +1,7 @@
-"""The batches of a write, which can be looked at before they are written."""
+"""``GivenBatches``, which lets ``zl.write`` go through a generator's batches more than once.
+
+A write may first have to compare the batches with the stored rows, and only then write them.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from zarrloader.writing.slab_file import Record, SlabFile
 
 
 class GivenBatches:
-    """A generator runs only once, so the batches that were looked at wait in a temporary file.
+    """A generator runs only once, so the batches that will be needed again are saved in a temporary file.
 
     Attributes
     ----------
@@ -36,7 +39,7 @@ class GivenBatches:
         self._saved: list[Record] = []
 
     def batches(self, again_later: bool = False) -> Iterator[tuple[str, GivenBatch]]:
-        """All batches from the first on. Unless they are wanted ``again_later``, this can be called no more."""
+        """All batches, from the first on. Unless ``again_later`` is set, this must not be called another time."""
         for record in self._saved:
             (title, columns), slab = self._file.get(record)
             yield title, GivenBatch([_column(column, slab[column.spec.name]) for column in columns])

@@ -1,4 +1,4 @@
-"""Receive the values of fields that are added to a store, and find the row of each."""
+"""Takes in the values that are given to ``add_fields``, finds the row of each, and puts them in a ``Spool``."""
 
 from __future__ import annotations
 
@@ -37,23 +37,26 @@ _NO_VALUES = "There are no values to add. Give at least one field, for at least 
 
 @dataclass
 class GivenValues:
+    """What is known about the values for some fields, once they have all arrived. The values are kept elsewhere."""
+
     specs: list[FieldSpec]
-    #: Which rows have a value, and the first few of those values, unless they are too large to hold.
+    #: A mask of the store's rows that get a value, and the first few values, unless those are too large to hold.
     has_value: Array
     first: Slab
-    #: Why the data cannot be stored, if it can only repeat a call from before an append.
+    #: Set if the data has as many rows as the store had before an append. That is fine if the call only repeats an
+    #: earlier one. If the call would change anything, this error is raised.
     row_count_error: SourceError | None = None
-    #: The stored fields of which no value is to stay, although some rows are not given. Those become missing.
+    #: The stored fields of which no old value is to stay. Their rows that are not given become missing.
     replaced_whole: frozenset[str] = frozenset()
-    #: Whether the caller fills fields one split after another, so that rows without a value are to be expected.
+    #: Whether the caller fills the fields one split after another, so that rows without a value are no surprise.
     comes_in_parts: bool = False
 
     def replaces_whole(self, name: str, store: Store) -> bool:
-        """If it may replace any values."""
+        """Whether none of the field's stored values would stay, given that replacing is allowed."""
         return name in self.replaced_whole or not self.lacking(store)
 
     def lacking(self, store: Store) -> int:
-        """How many rows get no value. Erased rows need none."""
+        """How many rows get no value. Erased rows need none, and are not counted."""
         erased = store.erased[store.erased < len(self.has_value)]
         return store.rows - len(store.erased) - int(self.has_value.sum() - self.has_value[erased].sum())
 
@@ -73,7 +76,7 @@ def require_possible_names(specs: Sequence[FieldSpec], store: Store) -> None:
 
 
 def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool) -> GivenValues:
-    """Put all of ``data`` in the spool. ``rows`` are the numbers of its rows in turn, where it has none itself."""
+    """Put all of ``data`` in the spool. ``rows`` is the argument of ``add_fields``, which may name each entry's row."""
     order_check = LoaderOrderCheck(store)
     batches = with_settled_shapes(batches_of(data))
     first = next(batches, None)
@@ -89,8 +92,9 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
             given.specs = [_spec_of(_in_stored_order(column, store), store) for column in columns]
             require_possible_names(given.specs, store)
             describer.add_fields(given.specs)
-            describer.notices.clear()  # the commit says what the names become
-            if not may_replace:  # another grid is reported now, and not after hours of batches
+            describer.notices.clear()  # the commit will say what the names become
+            # A clash with the store's grid is reported now, and not after hours of batches.
+            if not may_replace:
                 Describer(store).add_fields([spec for spec in given.specs if spec.name not in store.fields])
         columns = [transposed(column, describer.axes_of(column.spec.name)) for column in columns]
         features = {spec.name: spec.features for spec in given.specs}
@@ -100,8 +104,9 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
                 given.first = {
                     name: values[:0] if isinstance(values, Streamed) else values.copy() for name, values in slab.items()
                 }
-                # A model may take hours over its batches, so a forgotten replace=True is reported now.
-                # Of one batch, it is reported last: its labels may show that replace=True would be wrong.
+                # A model may take hours to make its batches, so a forgotten replace=True is reported now. If there is
+                # only one batch, that waits until the end, because its labels may show that replace=True would be the
+                # wrong advice.
                 newest = store.newest()
                 for spec in () if may_replace or is_one_batch(data) else given.specs:
                     if spec.name in newest.fields:
@@ -120,7 +125,7 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
 
 
 def _spec_of(column: GivenColumn, store: Store) -> FieldSpec:
-    """Values that are all missing have no type of their own, so they take that of the field that they blank."""
+    """The spec for a column. If all its values are missing, it takes the type of the stored field of its name."""
     field = store.fields.get(column.spec.name)
     if field is not None and field.layout == "ragged":
         stored = stored_spec(store, field)
@@ -139,7 +144,7 @@ def _in_stored_order(column: GivenColumn, store: Store) -> GivenColumn:
 
 
 def _fields_of(batch: GivenBatch, store: Store) -> list[GivenColumn]:
-    """Provenance only names rows. Where there is nothing else, it is kept so that its name is refused.
+    """The batch's columns that hold values to store, without those that only identify the rows.
 
     So do the coordinates along the rows, unless they have a further axis, as the times of a forecast's steps have.
     """
@@ -156,7 +161,7 @@ def _fields_of(batch: GivenBatch, store: Store) -> list[GivenColumn]:
 
 
 def _slabs(title: str, given: list[GivenColumn], specs: list[FieldSpec], numbers: Array) -> Iterator[NumberedRows]:
-    """Without padding."""
+    """The batch's values in the fields' types, slab by slab. Rows that are a loader's padding are left out."""
     by_name = {column.spec.name: column for column in given}
     require_same_fields(title, list(by_name), [spec.name for spec in specs])
     columns = [fitted(by_name[spec.name], spec, title, "the first batch") for spec in specs]

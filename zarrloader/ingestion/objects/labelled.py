@@ -1,4 +1,4 @@
-"""The names, coordinates and attributes of xarray objects, and the columns that describe an AnnData's genes."""
+"""Reads the names, coordinates and attributes of xarray objects, and the columns that describe an AnnData's genes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from zarrloader.store.schema import PROVENANCE, SAMPLE, SOURCE_ROW
 from zarrloader.text import format_size
 from zarrloader.writing.specs import MOST_STATIC_BYTES, DatasetGrid, FieldSpec, StaticSpec
 
-#: ``to_xarray`` adds these, which are true only of the repository that it shows.
+#: ``to_xarray`` adds these attributes. They are true only of the repository that it shows, so they are not stored.
 _OF_A_MANIFEST = frozenset({"manifest", "manifest_id"})
 
 
@@ -32,7 +32,7 @@ def row_dimension(dataset: Any) -> Hashable:
 
 
 def dataset_columns(dataset: Any, along: Hashable) -> list[GivenColumn]:
-    """One for each variable and coordinate along the rows. The others are their grid."""
+    """A column for each variable and coordinate that has the dimension ``along``. The others become static arrays."""
     attributes = dict(dataset.attrs)
     if attributes.keys() >= _OF_A_MANIFEST:
         attributes = {name: value for name, value in attributes.items() if name not in _OF_A_MANIFEST}
@@ -46,7 +46,7 @@ def dataset_columns(dataset: Any, along: Hashable) -> list[GivenColumn]:
 
 
 def array_column(name: str, array: Any) -> GivenColumn:
-    """Of a ``DataArray``, whose rows run along its first dimension."""
+    """The column for a ``DataArray``, whose rows run along its first dimension."""
     if not array.dims:
         return column_of(name, array)
     names = [each for each in array.coords if not _is_stacked(array, each)]
@@ -55,29 +55,33 @@ def array_column(name: str, array: Any) -> GivenColumn:
 
 
 def row_coordinates(entries: Mapping[Any, Any], columns: Sequence[GivenColumn]) -> list[GivenColumn]:
-    """The coordinates along the rows of the DataArrays among some entries, which have become ``columns``."""
+    """Columns for the coordinates along the rows of a dict's DataArrays.
+
+    ``columns`` has one for each of ``entries``.
+    """
     found: dict[Hashable, GivenColumn] = {}
     for array, column in zip(entries.values(), columns):
         if not is_a(array, "xarray", "DataArray") or column.rows != columns[0].rows:
             continue
-        # What to_xarray adds says where the rows lie in another repository.
+        # The coordinates that `to_xarray` adds describe the rows' places in another repository, so they are left out.
         unwanted = {*entries, *found, *(("split", *PROVENANCE) if SOURCE_ROW in array.coords else ())}
         for name, variable in array.coords.variables.items():
             only_counts = name == SAMPLE and variable.dtype.kind in "iu"
             if array.dims[0] in variable.dims and not (name in unwanted or only_counts or _is_stacked(array, name)):
-                with suppress(SourceError):  # it cannot be a field, as texts with a further axis cannot
+                # A coordinate that cannot be a field, such as text with two axes, is left out.
+                with suppress(SourceError):
                     rows_first = _with_first(variable, array.dims[0])
                     found[name] = _column(str(name), rows_first, array.coords, column.spec.grid, True)
     return [column._replace(is_optional=True) for column in found.values()]
 
 
 def _is_stacked(owner: Any, name: Hashable) -> bool:
-    """The levels of such an index are coordinates themselves."""
+    """Whether a coordinate is a MultiIndex. It is not stored, since its levels are coordinates themselves."""
     return name in owner.dims and is_a(owner.indexes.get(name), "pandas", "MultiIndex")
 
 
 def _without_zone(variable: Any) -> Any:
-    """Times are stored in UTC, as those of a Series are."""
+    """Convert times with a zone to UTC, as is done for a Series."""
     if getattr(variable.dtype, "tz", None) is None:
         return variable
     return variable.to_base_variable().copy(data=variable.to_index().tz_convert(None).to_numpy())
@@ -95,7 +99,7 @@ def _column(
     except SourceError:
         if not is_coordinate or variable.dtype != TEXT:
             raise
-        column = column_of(name, _plain_values(name, variable.values))  # such as the dates of a model's calendar
+        column = column_of(name, _plain_values(name, variable.values))  # such as the cftime dates of a model's calendar
     axes, statics = tuple(map(str, variable.dims[1:])), grid.statics if grid else ()
     along_features = {each.name: each.values for each in statics if each.axes == axes != (each.name,)}
     titles = coordinates.variables.get(variable.dims[1]) if variable.ndim == 2 else None
@@ -105,7 +109,7 @@ def _column(
         attributes=dict(variable.attrs),
         is_coordinate=is_coordinate,
         grid=grid,
-        # They came from to_xarray if they lie along the dimension that is made up for an axis without a name.
+        # Static arrays along our default name for an unnamed axis came from `to_xarray`, and so describe features.
         feature_columns=along_features if axes == (f"{name}_feature",) else {},
     )
 
@@ -128,7 +132,10 @@ def _statics(
 
 
 def _plain_values(name: str, values: Array) -> Array:
-    """A copy, since a generator may reuse its arrays. Objects that are no numbers, such as intervals, become text."""
+    """A copy of a static array in a dtype that can be stored. Objects such as intervals become text.
+
+    It is a copy because a generator may reuse its arrays.
+    """
     if values.dtype == TEXT and values.size:
         flat = values.ravel().tolist()
         with suppress(SourceError):
@@ -142,7 +149,7 @@ def _plain_values(name: str, values: Array) -> Array:
 
 
 def feature_columns(frame: Any) -> dict[str, Array]:
-    """Of a data frame with a row for each feature."""
+    """The columns of a data frame that has a row for each feature, such as an AnnData's ``var``."""
     columns = {}
     for title, series in frame.items():
         try:
@@ -157,7 +164,7 @@ def feature_columns(frame: Any) -> dict[str, Array]:
 
 
 def transposed(column: GivenColumn, axes: tuple[str | None, ...]) -> GivenColumn:
-    """With its axes in this order, if it has the same ones by name."""
+    """The column with its axes in this order. It is unchanged unless its axes have these very names."""
     given = column.spec.axes
     if given == axes or None in axes or set(given) != set(axes) or len(given) != len(axes) or column.spec.is_ragged:
         return column
@@ -172,7 +179,7 @@ def transposed(column: GivenColumn, axes: tuple[str | None, ...]) -> GivenColumn
 
 
 def in_order_of_features(spec: FieldSpec, features: Iterable[str] | None) -> FieldSpec:
-    """A 2-D field's columns are put in the stored order by their names, and so must its grid be."""
+    """The spec with its static arrays in the order of ``features``, as the columns of the field itself will be."""
     wanted = tuple(features or ())
     if not spec.grid or not spec.features or wanted == spec.features or sorted(wanted) != sorted(spec.features):
         return spec

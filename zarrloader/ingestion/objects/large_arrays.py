@@ -1,4 +1,4 @@
-"""Large samples in another library's array, such as a memory map, h5py's, Zarr's or Dask's, read in parts."""
+"""Streams large samples out of another library's array, such as a memory map or an array of h5py, Zarr or Dask."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from zarrloader.store.chunked import ChunkedArray
 
 
 def is_plain_array(array: Any) -> bool:
-    """Whether it has axes and values, which are numbers or times, and none of which can be masked."""
+    """Whether this is an array of numbers or times that has at least one axis and one value, and cannot be masked."""
     dtype, shape = getattr(array, "dtype", None), getattr(array, "shape", ())
     # Dask's _meta is an example of its chunks.
     may_be_masked = np.ma.isMaskedArray(getattr(array, "_meta", array)) or is_a(array, "netCDF4", "Variable")
@@ -27,18 +27,18 @@ def is_plain_array(array: Any) -> bool:
 
 
 def has_large_samples(array: Any, axis: int | None) -> bool:
-    """Whether they are best streamed. ``axis`` is 0, or None for an array that is one sample."""
+    """Whether an array's samples should be streamed. ``axis`` is 0, or None if the whole array is one sample."""
     if not is_plain_array(array) or not hasattr(array, "__array__"):  # which anndata's sparse arrays lack
         return False
     size = math.prod(array.shape if axis is None else array.shape[1:]) * array.dtype.itemsize
     if axis is None or not is_large(size):
         return is_large(size)
-    # A chunk that spans several samples is decoded for each of them.
+    # A chunk that spans several samples would be decoded once for each, so those samples must be larger for it to pay.
     return is_large(size / min(array.shape[0], _chunk_of(array)[0]))
 
 
 def streamed_sample(array: Any, row: int | None) -> Streamed:
-    """One of its samples, or for None all of it."""
+    """One of the array's samples, or the whole array if ``row`` is None."""
     is_fortran = isinstance(array, np.ndarray) and np.isfortran(array)
     lying, dtype = array.T if is_fortran else array, as_field_dtype(array.dtype)
     chunked = ChunkedArray(
@@ -50,7 +50,7 @@ def streamed_sample(array: Any, row: int | None) -> Streamed:
 
 
 def _chunk_of(array: Any) -> tuple[int, ...]:
-    """Dask and xarray list the length of every chunk."""
+    """The shape of the array's largest chunk. Dask and xarray list the length of every chunk along each axis."""
     chunks = getattr(array, "chunks", None) or (1,) * len(array.shape)
     return tuple(max(along) if isinstance(along, tuple) else along for along in chunks)
 
@@ -59,7 +59,7 @@ def _read(array: Any, box: Box, dtype: DType) -> Array:
     values = as_field_values(np.asarray(as_numpy(array[box])), dtype)
     is_shared = isinstance(array, np.memmap) and array.mode in ("r", "r+", "w+")
     if is_shared and isinstance(mapped := _owner(array), mmap.mmap):
-        # The pages that have been read would otherwise count as this process's memory. The file keeps any changes.
+        # We release the pages that were read, which would count as this process's memory. The file keeps any changes.
         values = values.copy()
         mapped.madvise(mmap.MADV_DONTNEED)
     return values

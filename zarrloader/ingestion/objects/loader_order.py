@@ -1,4 +1,9 @@
-"""Notice values that come in the order of a loader's batches, and would be stored in another."""
+"""Catches a common mistake with ``add_fields``: values that are in a shuffled loader's order, and name no rows.
+
+Such values would be stored by position, and so in the wrong rows. Loaders record their recent passes, and this module
+checks three things against those: whether a loader yields while the data is being read, whether the data is cut into a
+loader's batches, and whether the values themselves depend on the rows in a loader's order.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +19,13 @@ from zarrloader.store.schema import PROVENANCE, ROW
 from zarrloader.store.store import Store
 from zarrloader.writing.stream import Slab
 
-#: The first entries are compared with the rows that so many loaders gave first, in so many of the stored fields.
+#: The check of values looks at this many of the first entries, at this many loaders, and at this many fields.
 _ENTRIES, _MOST_LOADERS, _MOST_FIELDS = 1024, 4, 8
 _MOST_READ_BYTES = 64 << 20
 
 
 class LoaderOrderCheck:
-    """Make it before the data is first touched, so that it sees which loaders yield from then on."""
+    """Create this before the data is first touched, so that it can tell which loaders yield batches from then on."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -30,7 +35,7 @@ class LoaderOrderCheck:
         self._points: dict[str, list[Array]] = {}
 
     def yields_every_row(self) -> bool:
-        """Whether a loader has yielded meanwhile. Any but one of all the rows, in store order, is refused."""
+        """Whether a loader has yielded since this was created. Raises unless it gives all rows in the store's order."""
         for each in recent_passes(self._store.storage.url):
             if each.yielded > self._yielded_before.get(each, 0) and each not in self._harmless:
                 if not self._is_in_store_order(each):
@@ -39,7 +44,7 @@ class LoaderOrderCheck:
         return bool(self._harmless)
 
     def require_order(self, numbers: Array) -> None:
-        """The loaders that have yielded meanwhile must have given these rows: one of them, or one after the other."""
+        """Raise unless the loaders that have yielded since then gave these rows, either one alone or all in turn."""
         orders, passes = [], []
         for each in reversed(recent_passes(self._store.storage.url)):
             if each.yielded > (before := self._yielded_before.get(each, 0)):
@@ -58,7 +63,10 @@ class LoaderOrderCheck:
         return np.array_equal(rows, np.delete(np.arange(self._store.rows), self._store.erased))
 
     def check_batch_count(self, count: int, first_batch_rows: int) -> None:
-        """For batches that were collected before the call. The latest pass that was cut as they are made them."""
+        """Raise if batches that were collected before the call seem to come from a loader with another order.
+
+        The suspect is the latest pass that had as many batches, and a first batch of the same size.
+        """
         for each in self._yielded_before if count > 1 and not self._harmless else ():
             if each.yielded == count and each.steps.edge(1) - each.steps.edge(0) == first_batch_rows:
                 if not self._is_in_store_order(each) and not self._go_with_their_rows():
@@ -66,7 +74,11 @@ class LoaderOrderCheck:
                 return
 
     def _go_with_their_rows(self) -> bool:
-        """A script may cut its own arrays into batches of the size that it trained with."""
+        """Whether the values depend on the rows that they are going to.
+
+        If so, the batch count was a coincidence, as when a script cuts its own arrays into batches of the size that it
+        trained with.
+        """
         return bool(self._numbers) and self._made_from(np.concatenate(self._numbers), None, self._kept()) is not None
 
     def _kept(self) -> dict[str, Array]:
@@ -81,10 +93,11 @@ class LoaderOrderCheck:
                 self._points.setdefault(name, []).append(dependence.as_points(slab[name][:wanted]))
 
     def check_values(self) -> None:
-        """For values that were collected and joined before the call, which only the values themselves can tell.
+        """Raise if values that were joined before the call seem to have been computed in a loader's order.
 
-        A script that trains on a shuffled loader and then adds values in store order looks the same from outside.
-        But predictions depend on the rows that they were made from, and on any other rows only by chance.
+        Only the values can show that. From outside, a script that trains on a shuffled loader and then adds values in
+        the store's order looks just the same. But predictions depend on the rows that they were made from, and on any
+        other rows only by chance.
         """
         if not self._numbers:
             return
@@ -103,7 +116,7 @@ class LoaderOrderCheck:
         return list(latest.values())[:_MOST_LOADERS]
 
     def _made_from(self, theirs: Array, ours: Array | None, given: dict[str, Array]) -> str | None:
-        """The name of a given field that goes with the rows ``theirs``, and not with the rows ``ours``."""
+        """The name of a given field whose values depend on the stored rows ``theirs``, and not on the rows ``ours``."""
         store = self._store
         for field in [field for field in store.fields.values() if field.name not in PROVENANCE][:_MOST_FIELDS]:
             count = min(len(theirs), int(_MOST_READ_BYTES / store.row_bytes(field)))
@@ -119,7 +132,8 @@ class LoaderOrderCheck:
                 strength = dependence.strength(values, stored)
                 if strength <= dependence.BEYOND_CHANCE:
                     continue
-                # Values that merely drift as a sorted store does go just as well with the neighbouring rows.
+                # Values that merely drift along a sorted store depend just as much on the neighbouring rows, and prove
+                # nothing.
                 rivals = [np.roll(stored, (1, 1), (0, 1)), *([] if ours is None else [distances_of(ours)])]
                 if strength > dependence.BEYOND_CHANCE + 2 * max(dependence.strength(values, each) for each in rivals):
                     return name

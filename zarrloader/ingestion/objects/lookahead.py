@@ -1,4 +1,7 @@
-"""Small batches may not show that their samples differ in size, so the first few are looked at together."""
+"""Looks at the first few batches together before it settles the fields' shapes.
+
+A single small batch may happen to have samples of one size, although the data's samples differ in size.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,12 @@ from zarrloader.ingestion.objects.fitting import converted, is_blank
 from zarrloader.rows.streamed import is_large
 from zarrloader.writing.geometry import laid_out
 
-#: So many rows show whether samples differ in size. Those that can be held are looked at before any is written.
+#: This many rows are enough to show whether samples differ in size. They are held back unless they are too large.
 LOOKAHEAD_ROWS = 256
 
 
 def with_settled_shapes(batches: Iterator[tuple[str, GivenBatch]]) -> Iterator[tuple[str, GivenBatch]]:
-    """The same batches. The first, which sets the fields, gets shapes that those after it fit too."""
+    """The same batches. The first one, which sets the fields, is given shapes that the next few batches fit too."""
     held: list[tuple[str, GivenBatch]] = []
     rows, size = 0, 0.0
     for title, batch in batches:
@@ -39,7 +42,7 @@ def with_settled_shapes(batches: Iterator[tuple[str, GivenBatch]]) -> Iterator[t
 
 
 def _copied(column: GivenColumn) -> GivenColumn:
-    """A generator may reuse its arrays."""
+    """A column that holds a copy of its values, because a generator may reuse its arrays."""
     rows = column.read(0, column.rows).copy()
     return column._replace(read=lambda start, stop: rows[start:stop])
 

@@ -1,4 +1,9 @@
-"""Give every entry of added data the number of its row."""
+"""Finds the stored row for each entry that is given to ``add_fields``.
+
+There are three ways, and ``numbering_for`` chooses one from the first batch. The call's ``rows`` may name the rows. The
+data may name them, in a column ``_row`` or by a key such as an id. Or the entries go by position, if nothing suggests
+that they are in another order.
+"""
 
 from __future__ import annotations
 
@@ -24,21 +29,21 @@ from zarrloader.writing.stream import Slab
 
 
 class Numbering(ABC):
-    """The first batch decides how the rows of all are found."""
+    """One way to find the rows of all the batches."""
 
-    #: Why the data cannot be stored, if it has one entry for each row that the store had before an append.
+    #: Set if the data has as many entries as the store had rows before an append. See ``GivenValues``.
     row_count_error: SourceError | None = None
 
     @abstractmethod
     def numbered(self, title: str, batch: GivenBatch) -> tuple[GivenBatch, Array]:
-        """The batch without any key, and its rows' numbers."""
+        """The batch without its key columns, and the number of each entry's row."""
 
     def look_at(self, numbers: Array, slab: Slab) -> None:  # noqa: B027
-        """Is shown the values as they are read."""
+        """Receives the values as they are read, for checks that need them."""
 
     @abstractmethod
     def finish(self) -> None:
-        """Refuse what shows only once all the data has come."""
+        """Raise for any problem that shows only once all the data has arrived."""
 
 
 def numbering_for(
@@ -63,11 +68,12 @@ def _own_numbers(batch: GivenBatch) -> GivenColumn | None:
 
 
 class _ByRowColumnOrKey(Numbering):
-    """Each batch names its rows, in ``_row`` or by a key."""
+    """Each batch names its rows, in a column ``_row`` or by a key."""
 
     def __init__(self, first: GivenBatch, stored: StoredLabels, key: RowKey | None) -> None:
         self._key, self._seen = key, np.zeros(stored.store.rows, bool)
-        # Numbers from another repository, or from a frame that was renumbered, disagree with the identifiers.
+        # Any identifiers are checked too. They disagree with row numbers that come from another repository, or from a
+        # data frame that was renumbered.
         labels = [] if key else [each for each in labels_of(first, stored) if each.may_be_key]
         identifiers = [each for each in labels if each.field.dtype.kind != "f" and stored.identify([each.field])]
         self._labels = LabelCheck(identifiers, stored, f"Leave out either that or {ROW}.")
@@ -88,7 +94,7 @@ class _ByRowColumnOrKey(Numbering):
 
 
 class _ByRowsArgument(Numbering):
-    """The call names the rows."""
+    """The argument ``rows`` names the rows."""
 
     def __init__(self, first: GivenBatch, rows: Any, stored: StoredLabels, order_check: LoaderOrderCheck) -> None:
         self._store, self._order_check = stored.store, order_check
@@ -123,7 +129,8 @@ class _ByRowsArgument(Numbering):
             require_in_order(batch.index, "The data's")
         elif self._index_is_free and batch.index is not None:
             require_order_of_rows(batch.index, self._numbers, start)
-        if not start and not self._means_position:  # a model may take hours over the other batches
+        # Checked at once, since a model may take hours over the other batches.
+        if not start and not self._means_position:
             self._order_check.require_order(numbers[:1])
         return batch, numbers
 
@@ -150,7 +157,7 @@ class _ByPosition(Numbering):
 
     def __init__(self, check: PositionCheck, stored: StoredLabels, order_check: LoaderOrderCheck) -> None:
         self._check, self._store, self._order_check = check, stored.store, order_check
-        #: A loader passes over erased rows, and so do values that come from one.
+        #: A loader skips erased rows, so values that come from a loader have no entries for them.
         self._numbers = stored.live_rows if order_check.yields_every_row() else np.arange(stored.store.rows)
         self._used = 0
         self._batch_rows: list[int] = []
@@ -213,7 +220,7 @@ def _require_new(title: str, numbers: Array, seen: Array) -> None:
 
 
 def _passed_rows(rows: Any, stored: StoredLabels) -> tuple[Array, bool]:
-    """Their numbers, as ``Repository.read`` takes them, and whether they were given as a mask."""
+    """The row numbers that ``rows`` stands for, as in ``Repository.read``, and whether it was a mask."""
     total = stored.store.rows
     if isinstance(rows, slice):
         return np.arange(*rows.indices(total)), False

@@ -1,4 +1,8 @@
-"""Refuse to go by position where the data's labels, or the store, say that the entries are in another order."""
+"""Checks that entries which go to their rows by position are really in that order.
+
+The data's labels may show otherwise (see ``row_labels.py``), and so may a store that was shuffled when it was written.
+``numbering.py`` runs these checks.
+"""
 
 from __future__ import annotations
 
@@ -27,16 +31,16 @@ from zarrloader.store.store import Store
 BY_POSITION = "If the entries are in the store's order, pass rows=slice(None)."
 _NAME_THE_ROWS = f"Name the rows with a stored identifier, as a column or as the index, or with {ROW}."
 
-#: What pandas and Polars call the column that they make of row numbers.
+#: The names that pandas and Polars give a column that they make from an index or from row numbers.
 _FORMER_INDEXES = ("index", "level_0", "Unnamed: 0", "__index_level_0__", "row_nr")
 
 
 class LabelCheck:
-    """Compares labels that are no key with the stored values of the rows that their entries go to."""
+    """Compares the data's labels with the stored values of the rows that the entries are going to."""
 
     def __init__(self, labels: Sequence[RowLabel], stored: StoredLabels, next_step: str) -> None:
         self._labels, self._stored, self._next_step = labels, stored, next_step
-        #: For each column that may hold new values: the hashes of those that differ, and of the stored ones there.
+        #: For each column that may hold new values: the hashes of the values that differ, given and stored.
         self._hashes: dict[RowLabel, list[Array]] = defaultdict(list)
         self._first_difference: dict[RowLabel, str] = {}
 
@@ -58,13 +62,17 @@ class LabelCheck:
             self._hashes[label].append(np.stack([_hashes(each[differs], stored) for each in (given, stored)]))
 
     def finish(self) -> None:
-        """A column with other values replaces its field. One with the same values in another order was sorted."""
+        """Raise if a column has the stored values in another order, which shows that the data was sorted.
+
+        A column with different values is fine, since it replaces its field.
+        """
         for label, difference in self._first_difference.items():
             hashes = np.concatenate(self._hashes[label], axis=1)
             distinct, codes = np.unique(hashes.ravel(), return_inverse=True)
             given, stored = (np.bincount(each, minlength=len(distinct)) for each in codes.reshape(2, -1))
             moved = int(np.minimum(given, stored).sum())
-            # The values of erased rows may be among the given ones, and are no longer stored.
+            # The given values may include those of erased rows, which are no longer stored, so that many may be
+            # unmatched.
             if hashes.shape[1] - moved <= min(len(self._stored.store.erased), moved):
                 raise self._refusal(f"{difference}, and has the stored values in another order")
 
@@ -73,7 +81,7 @@ class LabelCheck:
 
 
 def _hashes(values: Array, like: Array) -> Array:
-    """Equal for equal values, whatever their types."""
+    """Hashes that are equal for equal values, even if ``values`` and ``like`` have different dtypes."""
     from pandas.util import hash_array
 
     if sort_of(values) == sort_of(like):
@@ -82,7 +90,7 @@ def _hashes(values: Array, like: Array) -> Array:
 
 
 class PositionCheck:
-    """For data that names no rows, and is given without ``rows``."""
+    """The checks for data that names no rows, and is given without ``rows``."""
 
     def __init__(self, first: GivenBatch, labels: Sequence[RowLabel], stored: StoredLabels) -> None:
         self._stored = stored
@@ -112,7 +120,7 @@ class PositionCheck:
         self._labels.finish()
 
     def _check_unknown_index(self, index: Any, numbers: Array) -> None:
-        """No field has these labels. They are harmless if they only count the entries, or follow the clock."""
+        """Raise unless an index that matches no field is harmless: it only counts the entries, or is a rising time."""
         counts = as_counts(index)
         self._each_counts_from_zero &= counts is not None and bool((counts == np.arange(len(counts))).all())
         if self._each_counts_from_zero:
@@ -151,13 +159,13 @@ def _require_rising(column: GivenColumn) -> None:
 
 
 def _first_shuffled_row(store: Store) -> int:
-    """The first row that came before its predecessor in the sources. Without one, the number of rows."""
+    """The first row that came before the previous row in the sources. If there is none, the number of rows."""
     last_file, last_place = np.int64(-1), np.int64(-1)
     for start, slab in store.slabs(store.fields[SOURCE_ROW]):
         rows = np.setdiff1d(np.arange(start, start + len(slab)), store.erased, assume_unique=True)
         files = np.append(last_file, store.arrays[SOURCE_FILE].slice(start, start + len(slab))[rows - start])
         places = np.append(last_place, slab.to_dense()[rows - start])
-        # Files that hold several splits come once for each, and go on where they stopped.
+        # A file that holds several splits appears once for each, and continues where it stopped. That is no shuffle.
         steps_back = np.where(np.diff(files) == 0, np.diff(places) < 0, (np.diff(files) < 0) & (places[1:] == 0))
         if steps_back.any():
             return int(rows[np.argmax(steps_back)])
@@ -166,7 +174,7 @@ def _first_shuffled_row(store: Store) -> int:
 
 
 def require_in_order(index: Any, what: str) -> None:
-    """For a mask, which names rows in the store's order whatever the order of the entries."""
+    """Raise if an index of integers is out of order. A mask always names its rows in the store's order."""
     if index is not None and index.dtype.kind in "iu" and not index.is_monotonic_increasing:
         raise UsageError(
             f"{what} index is out of order, and a mask names rows in the store's order. Sort it by its index, "
@@ -175,7 +183,10 @@ def require_in_order(index: Any, what: str) -> None:
 
 
 def require_order_of_rows(index: Any, rows: Array, start: int) -> None:
-    """For the entries that go to ``rows`` from ``start`` on. Their index may be row numbers, or show a sorting."""
+    """Raise if a batch's index contradicts ``rows``, from whose position ``start`` on the batch takes its rows.
+
+    It does so if it has the same row numbers in another order, or shows that the data was sorted.
+    """
     counts, numbers, places = as_counts(index), rows[start : start + len(index)], np.arange(len(index))
     if counts is None or any(np.array_equal(counts, each) for each in (numbers, places, start + places)):
         return

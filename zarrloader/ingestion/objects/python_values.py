@@ -1,4 +1,4 @@
-"""Python's numbers, times and lists as NumPy arrays. A value that would change is refused, as it is in an array."""
+"""Converts Python's numbers, times and lists to NumPy arrays, and refuses any value that this would change."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _BESIDE_OTHERS = Cast(advice=" exactly, which it needs beside the other values. 
 
 
 def is_a(value: object, module: str, *classes: str) -> bool:
-    """Without importing anything: no object is of a library that was never loaded."""
+    """``isinstance`` for classes of an optional library.
+
+    It imports nothing, since a library that was never imported has no objects.
+    """
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in classes))
 
@@ -46,7 +49,7 @@ def as_numpy(values: Any) -> Any:
 
 
 def as_one_array(name: str, values: list[Any]) -> Array:
-    """Of single values, none of which is missing."""
+    """Convert a list of single values, none of which is missing, to one array."""
     kinds = set(map(type, values))
 
     def all_are(wanted: Any) -> bool:
@@ -56,7 +59,7 @@ def as_one_array(name: str, values: list[Any]) -> Array:
         return _texts(name, values)
     if all_are(datetime.date | np.datetime64) or all_are(datetime.timedelta | np.timedelta64):
         return _times(name, values)
-    if np.timedelta64 not in kinds:  # which NumPy counts among the integers
+    if np.timedelta64 not in kinds:  # NumPy counts timedelta64 among the integers
         if all_are(numbers.Integral | np.bool_):
             return _integers(name, values, are_flags=all_are(bool | np.bool_))
         if all_are(numbers.Number | np.bool_):
@@ -87,7 +90,7 @@ def _integers(name: str, values: list[Any], are_flags: bool) -> Array:
 
 
 def _float(name: str, value: decimal.Decimal | Fraction) -> float:
-    """A float that is the value, or that is printed with its digits, as 0.1 is."""
+    """A float that equals the value, or that prints with the same digits, as 0.1 does. Any other value is an error."""
     with suppress(OverflowError, ValueError):
         near = float(value)
         if near != near or near == value or decimal.Decimal(repr(near)) == value:
@@ -98,7 +101,7 @@ def _float(name: str, value: decimal.Decimal | Fraction) -> float:
 
 
 def _times(name: str, values: list[Any]) -> Array:
-    """In microseconds, as Python counts, unless a value is finer."""
+    """Convert times or durations. The unit is microseconds, as in Python, unless a value needs a finer one."""
     times = [_as_numpy_time(value) for value in values]
     places: dict[DType, list[int]] = {}
     for place, time in enumerate(times):
@@ -115,7 +118,7 @@ def _times(name: str, values: list[Any]) -> Array:
 
 
 def _as_numpy_time(value: Any) -> Any:
-    """A time with a zone is given in UTC."""
+    """Convert one time or duration. A time with a zone becomes UTC."""
     if is_a(value, "pandas", "Timestamp", "Timedelta"):
         return value.to_numpy()
     if isinstance(value, datetime.datetime) and (offset := value.utcoffset()) is not None:
@@ -131,7 +134,7 @@ def is_an_array(kind: type) -> bool:
 
 
 def as_arrays(name: str, values: list[Any]) -> list[Array]:
-    """One for each entry, all of one type. An empty list tells no type, so it is left as it is."""
+    """Convert each entry to an array, all of one dtype. An empty list has no dtype of its own, and is left as it is."""
     try:
         arrays = [as_numpy(value) for value in values]
     except (ValueError, TypeError) as error:
@@ -139,7 +142,8 @@ def as_arrays(name: str, values: list[Any]) -> list[Array]:
     for number, (value, array) in enumerate(zip(values, arrays)):
         if array.dtype.kind not in "biufcmM":
             raise SourceError(f"Entry {number} of {name} is no array of numbers. Give one text, or use NaN for None.")
-        # NumPy makes floats of a list's integers, if floats are among them or no one type of integer holds them.
+        # NumPy turns a list's integers into floats if the list has floats too, or if no integer type holds them all.
+        # That may round huge integers, so such a list is converted with checks.
         if isinstance(value, list | tuple) and array.dtype.kind in "fc" and _has_huge(array):
             items = [each.item() if hasattr(each, "item") else each for each in np.array(value, object).flat]
             arrays[number] = as_one_array(name, items).reshape(array.shape)
@@ -157,7 +161,7 @@ def _common_type(name: str, arrays: Sequence[Array]) -> DType:
     if len(kinds) > 1 and not kinds <= NUMBER_KINDS:
         raise SourceError(f"The entries of {name} are {' and '.join(sorted(map(str, dtypes)))}. Give them one type.")
     common = np.result_type(*dtypes)
-    if kinds <= set("biu") and common.kind == "f":  # which is what NumPy makes of uint64 beside a signed type
+    if kinds <= set("biu") and common.kind == "f":  # NumPy's common type for uint64 and a signed type is float64
         return np.dtype(np.uint64 if any(int(array.max(initial=0)) >= 2**63 for array in arrays) else np.int64)
     return common
 

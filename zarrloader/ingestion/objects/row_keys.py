@@ -1,4 +1,4 @@
-"""Find the stored rows that a batch names by its labels."""
+"""Joins the data of ``add_fields`` to the stored rows by a key, such as a column of ids or an index of times."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SAMPLE
 from zarrloader.text import notice, plural
 
-#: Of a key that needs several, such as patient and visit.
+#: The most fields in a key that needs several, as one of a patient and a visit does.
 _MOST_KEY_FIELDS = 6
 
 
 class RowKey(Protocol):
-    #: What people call it.
+    #: What messages call the key.
     name: str
 
     def numbered(self, title: str, batch: GivenBatch) -> GivenBatch:
-        """The batch without the key, and with ``_row`` for its last column."""
+        """The batch without the key's columns, and with ``_row`` as its last column."""
 
 
 def find_key(first: GivenBatch, labels: Sequence[RowLabel], stored: StoredLabels, may_replace: bool) -> RowKey | None:
-    """For data that has no column ``_row``. None if its labels do not tell the stored rows apart."""
+    """Find a key for data that has no column ``_row``. The result is None if its labels do not identify stored rows."""
     names = [] if first.index is None else list(first.index.names)
     if ROW in names:
         return _RowNumbers(names.index(ROW))
@@ -46,7 +46,11 @@ def find_key(first: GivenBatch, labels: Sequence[RowLabel], stored: StoredLabels
 
 
 def _require_one_meaning_of_sample(first: GivenBatch, stored: StoredLabels) -> None:
-    """``to_xarray`` numbers the rows in ``sample``. A written Dataset's own ``sample`` is stored under another name."""
+    """Raise if an index named ``sample`` could mean two things.
+
+    ``to_xarray`` uses that name for row numbers. But a Dataset that was written may have had a ``sample`` of its own,
+    which is stored under another name.
+    """
     field = stored.fields.get(FieldNamer().claim(SAMPLE))
     if field is None or any(column.spec.name == field.name for column in first.columns):
         return
@@ -68,7 +72,8 @@ def _is_a_key(key: Sequence[RowLabel], first: GivenBatch, stored: StoredLabels, 
         return bool(known.any())
     if not may_replace:
         return bool(known.mean() > 0.5)
-    # The columns may be new values for their fields, which are unlike the old ones or stand in their places.
+    # With replace=True, the columns may be new values for their fields, and not a key. New values either are unlike the
+    # stored ones, or match them only in their own rows.
     if not known.all() and (len(key) > 1 or (rows == np.arange(len(rows)))[known].all()):
         return False
     return len(np.unique(rows[known])) * 2 > len(rows)
@@ -80,7 +85,7 @@ def _with_rows(batch: GivenBatch, rows: Array, in_place_of: Sequence[str | int] 
 
 
 class _RowNumbers:
-    """A level of the index has the rows' numbers."""
+    """A key that is a level of the index with the rows' numbers."""
 
     def __init__(self, level: int) -> None:
         self.name, self._level = "the row numbers in its index", level
@@ -92,7 +97,7 @@ class _RowNumbers:
 
 
 class _StoredKey:
-    """Labels whose stored fields tell all rows apart."""
+    """A key of labels whose stored fields have a different combination of values in every row."""
 
     def __init__(self, key: Sequence[RowLabel], stored: StoredLabels) -> None:
         self._key, self._stored = key, stored
@@ -107,7 +112,7 @@ class _StoredKey:
         def spelt(entry: int) -> str:
             return " and ".join(repr(each[entry]) if each.dtype.hasobject else str(each[entry]) for each in keys)
 
-        # An erased row has lost its key, so as many keys may be unknown as there are such rows.
+        # An erased row has lost its key, so there may be as many unknown keys as there are erased rows.
         unknown, erased = np.flatnonzero(rows < 0), len(self._stored.store.erased)
         if len(unknown) and not self._unknown and len(unknown) <= erased:
             notice(f"Entries whose {self.name} no row has are taken to be for the {plural(erased, 'erased row')}.")
@@ -126,7 +131,10 @@ class _StoredKey:
 
 
 def first_repeated(rows: Array, seen: Array) -> int | None:
-    """A row that comes twice or is marked as ``seen``, if there is one. Marks the rows, and passes over padding."""
+    """A row that comes twice or is marked in ``seen``, if there is one.
+
+    All ``rows`` are then marked, apart from padding.
+    """
     ordered = np.sort(rows[rows != PADDING_ROW])
     repeated = np.concatenate([ordered[seen[ordered]], ordered[1:][ordered[1:] == ordered[:-1]]])
     seen[ordered] = True

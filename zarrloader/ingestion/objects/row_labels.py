@@ -1,4 +1,7 @@
-"""What a batch says about which rows it is for: an index, coordinates, or columns that the store has too."""
+"""Finds a batch's labels: the index levels and columns that correspond to stored fields, and so may identify rows.
+
+``row_keys.py`` joins by such labels, and ``positions.py`` checks an order against them.
+"""
 
 from __future__ import annotations
 
@@ -18,18 +21,23 @@ from zarrloader.ingestion.stored.identified_rows import CALLED_AN_ID
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, VALID, Field
 from zarrloader.store.store import Store
 
-#: Longer texts are documents, which are not all read just in case they name the rows, unless they are few.
+#: A text field with longer rows holds documents. It is not read just to see whether it identifies the rows, unless it
+#: is small in all.
 _MOST_LABEL_BYTES, _FEW_BYTES = 1024, 16 << 20
 
 
 def may_identify_rows(store: Store, field: Field) -> bool:
-    """Numbers that were added, such as ranks, may be distinct too, but a column of that name is their next version."""
+    """Whether a field may serve as a key.
+
+    Added numbers, such as ranks, may be distinct too. But a column of the same name is more likely their next version,
+    unless the name says that it is an id.
+    """
     is_a_result = field.name in store.catalogue.added and field.kind == "number"
     return not is_a_result or bool(CALLED_AN_ID.search(field.name))
 
 
 def sort_of(values: Array) -> str:
-    """Only values of the same sort can be equal."""
+    """ "number" for numbers, and the dtype's kind for other values. Only values of the same sort can be equal."""
     return "number" if values.dtype.kind in "biuf" else values.dtype.kind
 
 
@@ -42,14 +50,14 @@ def are_equal(given: Array, stored: Array) -> Array:
 def _as_index(columns: Sequence[Array]) -> Any:
     import pandas
 
-    # pandas has no index of float16, and would turn text that looks like times into times.
+    # pandas has no index of float16, and would convert text that looks like times unless it is given the dtype.
     wide = [each.astype(np.float32) if each.dtype == np.float16 else each for each in columns]
     levels = [pandas.Index(each, dtype=TEXT if each.dtype == TEXT else None) for each in wide]
     return levels[0] if len(levels) == 1 else pandas.MultiIndex.from_arrays(levels)
 
 
 class StoredLabels:
-    """The fields of a store that have one value in a row. Each is read once, when it is first needed."""
+    """A store's fields that have one value in each row. Each is read whole, when it is first needed."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -61,7 +69,7 @@ class StoredLabels:
 
     @cached_property
     def live_rows(self) -> Array:
-        """Those that are not erased."""
+        """The numbers of the rows that are not erased."""
         return np.delete(np.arange(self.store.rows), self.store.erased)
 
     def values(self, field: Field) -> Array:
@@ -70,7 +78,7 @@ class StoredLabels:
         return self._values[field.name]
 
     def of_the_kind(self, given: Array) -> list[Field]:
-        """The fields that might have these values, apart from provenance and long texts."""
+        """The fields whose type could hold these values, apart from ``source_file``, ``source_row`` and long texts."""
         kinds = "iu" if given.dtype.kind in "iu" else given.dtype.kind
         return [
             field
@@ -86,7 +94,7 @@ class StoredLabels:
         return self._indexes[tuple(fields)]
 
     def identify(self, fields: Sequence[Field]) -> bool:
-        """Whether no two rows agree in all these fields."""
+        """Whether these fields identify the rows, which means that no two rows agree in all of them."""
         return bool(self._index(fields).is_unique)
 
     def share_known(self, field: Field, given: Array) -> float:
@@ -95,7 +103,7 @@ class StoredLabels:
         return float(_as_index([given]).isin(self._index([field])).mean())
 
     def rows_with(self, fields: Sequence[Field], keys: Sequence[Array]) -> Array:
-        """For fields that ``identify`` the rows: the row of each key, or -1."""
+        """The row that has each key, or -1. The fields must ``identify`` the rows."""
         if any(sort_of(given) != sort_of(self.values(field)) for field, given in zip(fields, keys)):
             return np.full(len(keys[0]), -1)
         return np.append(self.live_rows, -1)[self._index(fields).get_indexer(_as_index(keys))]
@@ -103,12 +111,12 @@ class StoredLabels:
 
 @dataclass(frozen=True)
 class RowLabel:
-    """A column of the data, or a level of its index, with the stored field that it stands for."""
+    """A column of the data or a level of its index, together with the stored field that it corresponds to."""
 
     field: Field
     #: The column's name, or the level's number.
     place: str | int
-    #: Whether the data gives it as a field, so that it may as well hold new values.
+    #: Whether the data gives it as an ordinary column, so that it might instead hold new values for the field.
     is_a_field: bool = False
     may_be_key: bool = True
 
@@ -117,7 +125,11 @@ class RowLabel:
         return "index" if isinstance(self.place, int) else f"column {self.place}"
 
     def values(self, title: str, batch: GivenBatch) -> Array:
-        """Identifiers turn from integers into text and back on their way through files, and are still the same."""
+        """The label's values in a batch.
+
+        Integers and their digits are converted to what the field has, because identifiers often change between the two
+        on their way through files.
+        """
         values = self._given(title, batch)
         if self.field.kind == "text" and values.dtype.kind in "iu":
             return values.astype(str).astype(TEXT)
@@ -140,7 +152,10 @@ def level_values(index: Any, level: int) -> Array:
 
 
 def as_counts(index: Any) -> Array | None:
-    """An index of integers, also where they are spelt out, as in an AnnData that was given no names."""
+    """An index's values if they are integers, or else None.
+
+    Digits as text count too, as in an AnnData without names.
+    """
     if index.nlevels > 1:
         return None
     values = level_values(index, 0)
@@ -153,7 +168,7 @@ def _spelt_integers(values: Array) -> Array | None:
 
 
 def labels_of(batch: GivenBatch, stored: StoredLabels) -> list[RowLabel]:
-    """The likeliest to identify the rows comes first."""
+    """The batch's labels. The one that is most likely to identify the rows comes first."""
     levels = 0 if batch.index is None else batch.index.nlevels
     labels = [label for level in range(levels) if (label := _of_level(batch.index, level, stored))]
     taken = {label.field.name for label in labels if label.may_be_key}
@@ -161,7 +176,8 @@ def labels_of(batch: GivenBatch, stored: StoredLabels) -> list[RowLabel]:
     for spec in (column.spec for column in batch.columns if values and not column.spec.shape):
         field, is_a_field = stored.fields.get(spec.name), spec.name in values
         if field and spec.name not in taken and values != {spec.name}:
-            # A column that is text where its field is not, or the other way round, may be there to change the type.
+            # If a column is text and its field is not, or the other way round, it may be meant to change the field's
+            # type.
             is_alike = (spec.dtype == TEXT) == (field.kind in ("text", "category"))
             may_be_key = not is_a_field or (is_alike and may_identify_rows(stored.store, field))
             labels.append(RowLabel(field, spec.name, is_a_field, may_be_key))
@@ -171,7 +187,7 @@ def labels_of(batch: GivenBatch, stored: StoredLabels) -> list[RowLabel]:
 def renamed_identifiers(batch: GivenBatch, stored: StoredLabels) -> list[RowLabel]:
     """Columns that have a stored identifier's values under another name.
 
-    They are only compared, because they may as well name other rows, such as each row's partner.
+    Such columns are only compared and never joined by, because they might name other rows, such as each row's partner.
     """
     labels, values = [], _value_names(batch)
     for column in batch.columns:
@@ -180,7 +196,7 @@ def renamed_identifiers(batch: GivenBatch, stored: StoredLabels) -> list[RowLabe
         if not is_new or column.spec.shape or column.spec.dtype.kind not in "OiuM":
             continue
         given = column.read(0, column.rows).to_dense()
-        # Ranks have the values of any identifier that counts the rows.
+        # Ranks would match any identifier that merely counts the rows.
         may_be_ranks = given.dtype.kind in "iu" and given.max() <= stored.store.rows and not CALLED_AN_ID.search(name)
         if may_be_ranks or not _as_index([given]).is_unique:
             continue
@@ -195,7 +211,10 @@ def _value_names(batch: GivenBatch) -> set[str]:
 
 
 def _of_level(index: Any, level: int, stored: StoredLabels) -> RowLabel | None:
-    """A level stands for the field of its name, or else for the one that has its values."""
+    """The label for a level of an index.
+
+    It corresponds to the field of its name, or else to one that has its values.
+    """
     name = index.names[level]
     if name == ROW or (name == SAMPLE and index.dtype.kind in "iu"):
         return None
@@ -206,11 +225,11 @@ def _of_level(index: Any, level: int, stored: StoredLabels) -> RowLabel | None:
     are_integers = given.dtype.kind in "iu"
     if are_integers and (given == np.arange(len(given))).all():
         return None
-    # Numbers agree with others by chance, and text and times do not.
+    # Numbers may match a field by chance, so all of them must match. With text and times, some are enough.
     are_numbers = given.dtype.kind in "iuf" or as_counts(index) is not None
     shares = {field: stored.share_known(field, given) for field in stored.of_the_kind(given)}
     for field in sorted(shares, key=lambda each: -shares[each]):
         if (shares[field] == 1 if are_numbers else shares[field] > 0) and stored.identify([field]):
-            # Integers without the field's name may as well be row numbers, so they are only compared.
+            # Integers without the field's name might be row numbers instead, so they are compared but not joined by.
             return RowLabel(field, level, may_be_key=not are_integers)
     return next((RowLabel(field, level) for field, share in shares.items() if share == 1 and not are_numbers), None)

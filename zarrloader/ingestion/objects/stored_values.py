@@ -1,4 +1,8 @@
-"""Whether the values that are given for a field are those that it has."""
+"""Compares the values that are given for a field with the values that the field already has.
+
+``add_fields`` and ``map`` need this to do nothing when they are run twice, and to refuse other values without
+``replace``.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +26,13 @@ from zarrloader.writing.spool import NumberedRows
 
 
 def as_given(store: Store, name: str, rows: Rows) -> Rows:
-    """Stored rows with their categories as text."""
+    """Stored rows in the form in which a user gives them, with categories as text and not as codes."""
     field = store.fields[name]
     return as_rows(store.decode(field, rows.to_dense())) if field.kind == "category" else rows
 
 
 def require_stored(store: Store, spec: FieldSpec, parts: Iterable[NumberedRows]) -> None:
-    """Without ``replace``, the given values must equal the stored ones, unless those are missing."""
+    """Raise unless each given value equals the stored one, or the stored one is missing."""
     if difference := difference_from_stored(store, spec, parts, may_fill=True):
         raise UsageError(
             f"{store.storage.url} has the field {spec.name} already, {difference}. Leave it out, choose another name, "
@@ -40,7 +44,10 @@ def require_stored(store: Store, spec: FieldSpec, parts: Iterable[NumberedRows])
 def difference_from_stored(
     store: Store, spec: FieldSpec, parts: Iterable[NumberedRows], may_fill: bool = False
 ) -> str | None:
-    """Words for how some values differ from those of their field, if they do. Erased rows do not count."""
+    """Words that say how the given values differ from the stored ones, or None if they do not.
+
+    Erased rows are ignored. With ``may_fill``, so are the rows whose stored value is missing.
+    """
     old = stored_spec(store, store.fields[spec.name])
     kinds = {spec.dtype.kind, old.dtype.kind}
     if not fits_into(spec, old) or (len(kinds) > 1 and not kinds <= NUMBER_KINDS):
@@ -75,6 +82,7 @@ def _first_other_value(store: Store, name: str, numbers: Array, given: Rows, may
         differs &= ~is_missing(stored.values).reshape(len(stored), -1).all(axis=1)
     elif may_fill and isinstance(stored, Streamed):
         differs &= stored.is_ragged or not all(is_missing(run).all() for run in stored.runs())
-    elif may_fill and name in store.catalogue.added:  # in other fields, an empty or all-zero sample is a value
+    # In a field that was not added, an empty or all-zero sample is a real value.
+    elif may_fill and name in store.catalogue.added:
         differs &= stored.hashes() != layout_of(field).missing(1).hashes()
     return int(numbers[differs.argmax()]) if differs.any() else None

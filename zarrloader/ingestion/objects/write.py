@@ -1,4 +1,9 @@
-"""``zarrloader.write`` from start to finish."""
+"""Runs ``zl.write`` from start to finish.
+
+It first finds out what is left to do, since the same call may have run before or may be running in another process. It
+then streams the remaining rows to ``writing``. If a later batch changes a field's type or shape, the rows so far are
+converted within the same transaction.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +49,7 @@ from zarrloader.writing.specs import WriteSettings
 from zarrloader.writing.spool import Spool
 from zarrloader.writing.stream import Slab, slab_rows
 
-#: The share of the memory in which batches wait that are to be shuffled.
+#: The share of the memory for the batches that wait to be shuffled.
 _SPOOL_SHARE = 1 / 8
 
 
@@ -83,7 +88,7 @@ def run_write(data: Any, request: WriteRequest) -> Store:
             with ExitStack() as writing:
                 try:
                     writing.enter_context(begin_write(transaction))
-                except Outdated:  # another writer has committed, so what is left to do is decided anew
+                except Outdated:  # another writer has committed, so we decide again what is left to do
                     was_overtaken = True
                     continue
                 _Write(request, fields, stored, prefix.rows, transaction, executors).run(given, writing)
@@ -91,16 +96,16 @@ def run_write(data: Any, request: WriteRequest) -> Store:
 
 
 def _purpose(given: GivenBatches) -> str:
-    """Calls that begin with the same row may be the same call, so one waits for the other."""
+    """A digest of the first row. Two calls that begin alike may be the same call, so one waits for the other."""
     return derive("write", *(int(column.read(0, 1).hashes()[0]) for column in given.first.columns))
 
 
 def _finish_killed_write(storage: Storage, purpose: str) -> None:
-    """The call that stored these rows may have been killed between its commit and its end."""
-    with suppress(StoreError, StorageError):  # a writer that is at work clears up itself, and so does the next one
+    """Clean up after the call that stored these rows, in case it was killed between its commit and its end."""
+    with suppress(StoreError, StorageError):  # a writer that is at work will clean up, and so will the next one
         if storage.stat(COMMITTING) is not None:
             with begin_write(Transaction(storage, Mode.APPEND, purpose=purpose)):
-                pass  # entering and leaving it do the rest
+                pass  # entering and leaving the transaction does the cleaning
         elif is_being_written(storage):
             clear_ended_leases(storage)
 
@@ -111,7 +116,10 @@ def _fields(given: GivenBatches, request: WriteRequest, stored: StoredSources | 
 
 
 def _made_by(given: GivenBatches, request: WriteRequest, was_overtaken: bool) -> Store | None:
-    """The repository, if the same call has made it. Refuses a call that may not replace another one."""
+    """The existing repository, if this very call has made it.
+
+    If another call has made it, this raises, unless the request is to append or to overwrite.
+    """
     storage, may_replace = request.storage, request.mode is Mode.OVERWRITE
     if request.mode is Mode.APPEND or (may_replace and not was_overtaken) or read_root(storage) is None:
         return None
@@ -168,9 +176,9 @@ def _stored_prefix(given: GivenBatches, request: WriteRequest, stored: StoredSou
 class _Write:
     request: WriteRequest
     fields: WrittenFields
-    #: Of the store that is appended to.
+    #: The sources of the store that is appended to, if any.
     stored: StoredSources | None
-    #: How many of the data's first rows are those of earlier writes.
+    #: How many of the data's first rows repeat earlier writes, and so are skipped.
     repeated_rows: int
     transaction: Transaction
     executors: Executors
@@ -184,10 +192,13 @@ class _Write:
         written, first_rows, erased, repeated = None, dict[int, int](), list[int](), list[int]()
         for stream in self._streams(given, erased, repeated, cleanup):
             specs = self.fields.specs
-            if written is not None and base is None:  # a field's shape changes here, so all is written again
+            # A field's shape has changed in a new repository, so all rows are written again.
+            if written is not None and base is None:
                 assert isinstance(stream, IterableStream)
                 stream, record = self._from_the_start(written, stream, cleanup), replace(record, hasher=None)
-            elif written is not None:  # a field's type or shape changes here, so the rest follows the rows so far
+            # A field's type or shape has changed in an append. The rows so far count as the store's, and the rest is
+            # appended to them.
+            elif written is not None:
                 assert base is not None
                 history = (*base.catalogue.history, Snapshot(written.rows, ""))
                 catalogue = replace(base.catalogue, fields=written.fields, arrays=written.arrays, history=history)
@@ -211,7 +222,7 @@ class _Write:
             commit_rows(self.transaction, written, self._document(record, written.rows, first_rows))
 
     def _from_the_start(self, written: WrittenShards, rest: IterableStream, cleanup: ExitStack) -> IterableStream:
-        """The rows so far, which move from their shards to a temporary file, and then the others."""
+        """A stream of the rows written so far, and then of the rest. The former are moved to a temporary file first."""
         history = (Snapshot(written.rows, ""),)
         catalogue = Catalogue(written.fields, written.arrays, written.chunk_rows, written.shard_rows, history, "")
         store = Store(self.transaction.target, catalogue)
@@ -225,7 +236,10 @@ class _Write:
     def _streams(
         self, given: GivenBatches, erased: list[int], repeated: list[int], cleanup: ExitStack
     ) -> Iterator[InProcessStream | IterableStream]:
-        """One for each run of rows in which no field changes its type or shape. The lists count the rows left out."""
+        """A stream for each run of rows in which no field changes its type or shape.
+
+        The numbers of the rows that are left out are added to the lists ``erased`` and ``repeated``.
+        """
         has_erased = self.stored is not None and bool(self.stored.record.erased)
         known = identified_rows(self.stored) if self.stored and not self.request.force else None
         if given.is_whole and not has_erased and not self.repeated_rows:
@@ -247,7 +261,7 @@ class _Write:
             yield held
 
     def _spooled(self, runs: Iterable[Iterable[Slab]], cleanup: ExitStack) -> InProcessStream:
-        """A row's place in a shuffle depends on how many there are, so all must have come first."""
+        """Read all the rows into spools. A shuffle needs that, because a row's new position depends on their number."""
         scratch, memory = self.request.storage.child(STAGING).scratch(), self.request.settings.memory
         spools, rows = [], 0
         for run in runs:
@@ -268,7 +282,10 @@ class _Write:
         return InProcessStream(rows, read)
 
     def _document(self, old: SourceRecord, rows: int, first_rows: Mapping[int, int]) -> dict[str, Any]:
-        """The catalogue's list of sources. Files are then appended as the last ones were."""
+        """The new list of sources.
+
+        It repeats the last recipe, so that files are later appended as the last ones were.
+        """
         base = self.transaction.base
         source = RecordedSource(self.fields.source, 0, rows - (base.rows if base else 0), WRITTEN, len(old.recipes))
         recipe = old.recipes[-1] if old.recipes else Recipe()

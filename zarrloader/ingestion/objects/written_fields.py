@@ -1,4 +1,4 @@
-"""The fields of a write, and each batch as slabs of them."""
+"""``WrittenFields``, which settles the fields of a ``zl.write``, and converts each batch to slabs of those fields."""
 
 from __future__ import annotations
 
@@ -47,10 +47,11 @@ from zarrloader.writing.stream import Slab
 
 
 class WrittenFields:
-    """The first batch sets them unless there is a store. ``earlier_dtypes`` are those that the store remembers.
+    """The fields are those of the store ``base``, or without one those of the first batch.
 
-    In an append, a batch with a field's first missing value, or with its first real one, changes that field's type.
-    In any write, a batch may show that a further axis of a field's samples varies.
+    ``earlier_dtypes`` are the ``dtype`` options that the store has recorded. Later batches may still change a field. In
+    an append, its type changes with its first missing value, or with its first real one. In any write, a batch may show
+    that its samples vary along a further axis.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class WrittenFields:
         }
         #: The fields that later rows may lack.
         self.optional = tuple(self._names[each.spec.name] for each in first.columns if each.is_optional and not base)
-        #: The fields that the data gives.
+        #: The names of the fields that the data gives.
         self.given = list(self._names.values())
         self._dtypes = {
             name: earlier_dtypes[name]
@@ -74,10 +75,10 @@ class WrittenFields:
         self._base = base
         self._model = "the first batch" if base is None else base.storage.url
         self._source_code = len(base.categories(SOURCE_FILE)) if base else 0
-        #: What ``source_file`` says of these rows.
+        #: The name that these rows get in ``source_file``.
         self.source = f"<write {len(base.sources()['recipes']) + 1 if base else 1}>"
         self.notices = [*first.notices, *namer.notices]
-        #: Every batch must lie on the grid that it has.
+        #: Holds the grid that every batch must lie on.
         self.describer = Describer(base)
         given = self._as_asked(first, "The data")
         while base is None and (finding := _misplaced_masks(given, [each.spec for each in given.values()], "the data")):
@@ -87,23 +88,26 @@ class WrittenFields:
             self.notices.append(as_keywords(str(finding)))
             given = self._as_asked(first, "The data")
         self._asked_ragged = {name for name, wanted in self._dtypes.items() if wanted == RAGGED}
-        #: For each field of arrays, the sizes that all its samples so far have in common.
+        #: For each field of arrays, the shape that all its samples so far have in common.
         self._shapes = {name: field.shape for name, field in base.fields.items()} if base else {}
-        # From here on, ``_widened`` says which axes vary.
+        # From here on, `_widened` decides which axes vary, so "ragged" is dropped from the dtypes.
         self._dtypes = {name: wanted for name, wanted in self._dtypes.items() if wanted != RAGGED}
         self._own = [column.spec for column in given.values()] if base is None else self._specs_in(base, given)
         if base is None:
             self.describer.add_fields(self.specs)
-        #: The fields of which no batch has had a value yet.
+        #: The fields in which no batch has had a real value yet.
         self._unfilled = set(given)
 
     @property
     def specs(self) -> list[FieldSpec]:
-        """As the batches so far need them."""
+        """The fields as the batches so far need them, followed by ``source_file`` and ``source_row``."""
         return [*self._own, *provenance_specs((self.source,))]
 
     def columns(self, title: str, batch: GivenBatch, first_row: int) -> list[GivenColumn]:
-        """One for each of ``specs``."""
+        """A column for each of ``specs``, which this batch may change.
+
+        ``first_row`` counts the rows before the batch.
+        """
         require_same_fields(title, [column.spec.name for column in self._wanted(batch)], list(self._names))
         given, rows = self._as_asked(batch, title), batch.rows
         if self._base is not None:
@@ -136,7 +140,7 @@ class WrittenFields:
         return [column for column in batch.columns if not column.is_optional or column.spec.name in self._names]
 
     def _as_asked(self, batch: GivenBatch, title: str) -> dict[str, GivenColumn]:
-        """Under the fields' names, and in the types that ``dtype`` asks for."""
+        """The batch's columns under the fields' names, and in the types that ``dtype`` asks for."""
         columns = [column.with_spec(name=self._names[column.spec.name]) for column in self._wanted(batch)]
         columns = [transposed(column, self.describer.axes_of(column.spec.name)) for column in columns]
         asked = with_asked_types([PlannedField(column.spec, FieldOrigin.VARIABLE) for column in columns], self._dtypes)
@@ -173,14 +177,15 @@ class WrittenFields:
         return spec if needed is None else replace(column.spec, dtype=needed)
 
     def _widened(self, spec: FieldSpec, column: GivenColumn, first_row: int) -> FieldSpec:
-        """With the axes along which this batch is the first to differ, if its samples may differ at all."""
+        """The spec, with any axes along which this batch is the first to differ marked as varying, if that is allowed."""
         given = column.spec
         if not spec.shape or len(given.shape) != len(spec.shape) or spec.content or given.content or is_blank(given):
             return spec
         shape = self._shapes[spec.name] = common_shape([self._shapes.get(spec.name, given.shape), given.shape])
         if self._base is None:
             may_vary = spec.name in self._asked_ragged or (column.may_vary and first_row < LOOKAHEAD_ROWS)
-        else:  # programs that read a dense field would not expect it to turn ragged
+        # An append never makes a dense field ragged, which its readers would not expect.
+        else:
             may_vary = spec.name in self._asked_ragged and spec.is_ragged
         if fits(given.shape, spec.shape) or not may_vary:
             return spec

@@ -1,4 +1,4 @@
-"""The fields that several repositories make together."""
+"""Works out the fields of a repository that is joined from several, and refuses fields that do not agree."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from zarrloader.writing.specs import FieldSpec, TextAs
 
 
 def join_fields(stores: Sequence[Store], base: Store | None) -> tuple[list[FieldSpec], list[str]]:
-    """Without provenance, and with notices. An append keeps the types of ``base``."""
+    """The joined fields, without ``source_file`` and ``source_row``, and any notices. An append keeps its types."""
     everyone = [base, *stores] if base else list(stores)
     names = dict.fromkeys(name for store in everyone for name in store.fields if name not in PROVENANCE)
     specs, notices = [], []
@@ -83,7 +83,7 @@ def _joined(ours: FieldSpec, theirs: FieldSpec, first: Store, other: Store, keep
 
 
 def _require_same_meanings(stores: Sequence[Store]) -> None:
-    """The same stored number must not stand for two things."""
+    """Raise if a stored number would mean different things in two stores that were ingested with ``--no-decode``."""
     first: dict[str, tuple[Store, object]] = {}
     for store in stores:
         for name, recorded in store.sources().get("conventions", {}).get("fields", {}).items():

@@ -1,4 +1,4 @@
-"""The axes, coordinates and attributes that several repositories have together."""
+"""Joins the axes, coordinates and attributes of several repositories."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
 
 def join_grids(specs: Sequence[FieldSpec], stores: Sequence[Store], base: Store | None) -> Describer:
-    """The first repository that has a field says what its axes are, and the others must lie on that grid."""
+    """The first repository that has a field sets its axes. The others must lie on the same grid."""
     describer = Describer(base)
-    # Fresh ones, since a store keeps the static arrays that it has read, and those of the stream go to every task.
+    # We read through copies, because a store caches the static arrays that it reads, and the stream's stores are
+    # pickled for every task.
     copies = [Store(store.storage, store.catalogue) for store in stores]
     if base is None:
         firsts = ((spec, next(store for store in copies if spec.name in store.fields)) for spec in specs)
@@ -25,12 +26,12 @@ def join_grids(specs: Sequence[FieldSpec], stores: Sequence[Store], base: Store 
 
 
 def _described(spec: FieldSpec, store: Store) -> FieldSpec:
-    """``spec`` with all that a store knows of its field of that name, as a source would give it."""
+    """``spec`` with the axes, attributes and static arrays that the store has for that field, as a source gives them."""
     if store.catalogue.description == Description():
         return spec
     field = store.fields[spec.name]
     own = {dim: axis for dim, axis in zip(store.dimensions(field)[1:], field.axes) if axis}
-    # Where sources had two grids, the other one's arrays are left to the fields that lie on it.
+    # If the store has two grids, the other grid's static arrays belong only to the fields that lie on it.
     named = (pair for known in store.catalogue.description.fields.values() for pair in zip(known.dims, known.axes))
     elsewhere = {dim for dim, axis in named if axis and (dim != axis or axis in field.axes)} - own.keys()
     statics = []

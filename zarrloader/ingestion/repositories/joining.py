@@ -1,4 +1,4 @@
-"""All that an ingest of repositories decides before it writes."""
+"""Plans an ingest whose sources are repositories. Nothing is written here."""
 
 from __future__ import annotations
 
@@ -36,13 +36,16 @@ class JoinPlan:
     geometry: Geometry
     provenance: Provenance
     splits: KeptSplits
-    #: The fields whose values the original files do not have.
+    #: The fields whose values are not in the original files, because they were added or corrected.
     added: tuple[str, ...]
     notices: tuple[str, ...]
     origins: tuple[SourceRepository, ...]
 
     def erased_rows(self, storage: Storage, written: WrittenShards) -> Array:
-        """Where the sources' erased rows have come to lie. Their provenance tells, also after a shuffle."""
+        """The new numbers of the sources' erased rows.
+
+        They are found by ``source_file`` and ``source_row``, which works after a shuffle too.
+        """
         theirs = {
             pair
             for store, shift in self.origins
@@ -59,7 +62,7 @@ class JoinPlan:
 
 
 def open_repositories(found: Listing, request: IngestRequest) -> list[Store]:
-    """The sources, if they are repositories."""
+    """Open the sources if they are repositories. If they are files, the list is empty."""
     if not found.of_repositories:
         return []
     if options := [word for word in request.recipe.arguments() if word.startswith("--")]:
@@ -72,7 +75,7 @@ def open_repositories(found: Listing, request: IngestRequest) -> list[Store]:
 
 
 def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | None) -> JoinPlan | None:
-    """None if ``base`` holds them all."""
+    """Plan the join. The result is None if ``base`` already holds all of ``stores``."""
     stores = _new_among(stores, base)
     if not stores:
         return None
@@ -103,7 +106,7 @@ def _refuse_erased_rows(stores: Sequence[Store], base: Store | None) -> None:
 
 
 def _lineage(store: Store) -> set[str]:
-    """The data ids of all whose rows it holds."""
+    """The data ids of all the states and repositories whose rows this store holds."""
     return {*(snapshot.id for snapshot in store.catalogue.history), *SourceRecord.of(store).repositories}
 
 

@@ -1,4 +1,4 @@
-"""The original files of several repositories, as one list of sources."""
+"""Joins several repositories' lists of sources into one, so that ``source_file`` still names the original files."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from zarrloader.writing.row_hashes import RowHasher
 
 
 class Provenance(NamedTuple):
-    #: The catalogue's list of sources.
+    #: The joined list of sources, for the catalogue.
     document: dict[str, Any]
-    #: The categories that ``source_file`` gains, and what is added to each store's codes.
+    #: The categories that ``source_file`` gains, and the number to add to each store's codes.
     names: tuple[str, ...]
     shifts: list[int]
 
@@ -44,14 +44,20 @@ def join_provenance(stores: Sequence[Store], base: Store | None, options: Mappin
 
 
 def _hasher_of(stores: Sequence[Store]) -> RowHasher:
-    """A corrected field has values that its files do not, and the copy does not keep the first ones."""
+    """A hasher that leaves out corrected fields.
+
+    Their values differ from the files', and the join keeps only the new.
+    """
     corrected = {name for store in stores for name in store.catalogue.added}
     fields = StoredSources(stores[0]).hasher.fields
     return RowHasher({name: form for name, form in fields.items() if name not in corrected} or fields)
 
 
 def _require_other_files(ours: SourceRecord, theirs: SourceRecord, store: Store) -> None:
-    """One file may hold several data sets, so it gives the same rows only with the same --field."""
+    """Raise if two repositories have the same rows of one file.
+
+    A file may hold several data sets, so it counts as the same only if it was read with the same ``--field``.
+    """
 
     def readings(record: SourceRecord) -> set[tuple[Any, ...]]:
         files = (source for source in record.sources if source.is_a_file and source.rows)

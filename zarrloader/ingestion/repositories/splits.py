@@ -1,4 +1,4 @@
-"""The latest default splits of some repositories, carried over to where their rows come to lie."""
+"""Carries the splits of each source repository's manifest ``default`` over to the rows' new positions."""
 
 from __future__ import annotations
 
@@ -16,17 +16,21 @@ from zarrloader.order.rowset import RowSet
 from zarrloader.store.store import Store
 from zarrloader.text import listing
 
-#: A task turns a stretch into row numbers, which this bounds.
+#: The most rows in one ``StoreRange``. A task expands a range into an array of row numbers, which this limits.
 _STRETCH_ROWS = 1 << 20
 
 
 class KeptSplits:
-    """With ``together``, each split's rows come as one run. Otherwise the stores' rows follow one another."""
+    """Decides the order of the joined rows, and gives the rules that put them in their old splits.
+
+    With ``together``, the rows of each split are consecutive, so that a shuffle can stay within the split. Otherwise
+    the stores' rows simply follow one another.
+    """
 
     def __init__(self, stores: Sequence[Store], together: bool, base: Store | None) -> None:
         self._stores, self._together, self._base = stores, together, base
         self._manifests = [CommittedManifest.resolve(store, DEFAULT) for store in stores]
-        #: For each store, each split's rows. None stands for those that are in no split.
+        #: For each store, the rows of each split. The key None has the rows that are in no split.
         self._members = [
             _with_excluded(manifest.all_members(), store) for manifest, store in zip(self._manifests, stores)
         ]
@@ -53,7 +57,7 @@ class KeptSplits:
         return lines
 
     def runs(self) -> list[list[StoreRange]]:
-        """The rows in their new order. A shuffle keeps each row within its run."""
+        """The rows in their new order, divided into runs. A shuffle keeps each row within its run."""
         if not self._together:
             return [[StoreRange(number, 0, store.rows) for number, store in enumerate(self._stores)]]
         return [
@@ -68,7 +72,7 @@ class KeptSplits:
         ]
 
     def rules(self, versions: Versions) -> list[Rule]:
-        """For the manifest default. Undivided rows that are appended are left to the rules that it has."""
+        """The rules for the manifest ``default``. Appended rows that had no splits are left to its existing rules."""
         inherited = [] if self._base else self._for_later_appends()
         places = self._new_members()
         if len(self._names) == 1 or self._base:
@@ -77,7 +81,7 @@ class KeptSplits:
         return [*inherited, *(Rule(rows=versions.put_rows(rows), to=name) for name, rows in places.items())]
 
     def _for_later_appends(self) -> list[Rule]:
-        """The rules by which the first divided store would have placed new rows."""
+        """The rules by which the first store that has splits would have placed new rows."""
         document = next(
             (each for each in self._manifests if list(each.split_rows) != [ALL]), self._manifests[0]
         ).document

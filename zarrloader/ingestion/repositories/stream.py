@@ -1,4 +1,4 @@
-"""The rows of some repositories, as the stream that ``writing`` takes."""
+"""``RepositoryStream``, which offers the rows of some repositories to ``writing`` as a row stream."""
 
 from __future__ import annotations
 
@@ -20,12 +20,16 @@ from zarrloader.store.store import Store
 from zarrloader.writing.stream import SLAB_BYTES, SLAB_SHARE, SeekableStream, Slab, StoredField, Workload
 
 _EXACT = Cast(advice=" exactly, its type in the repository that is written. Make the types agree.")
-#: Reads are larger than slabs usually are, because each decodes the chunks at its ends in part only.
+#: Reads here are larger than usual slabs, because each read decodes the chunks at its two ends only to use a part.
 _MOST_READ_BYTES = 4 * SLAB_BYTES
 
 
 class StoreRange(NamedTuple):
-    """Some rows of one store, from ``first`` on: consecutive ones, or the ``members`` counted from there."""
+    """Some rows of the store with the number ``store``.
+
+    They are ``rows`` consecutive ones from ``first`` on, or if ``members`` is set, those members, counted from
+    ``first``.
+    """
 
     store: int
     first: int
@@ -38,7 +42,7 @@ class StoreRange(NamedTuple):
 
 class SourceRepository(NamedTuple):
     store: Store
-    #: Added to its codes of ``source_file``.
+    #: The number to add to this store's codes of ``source_file``.
     shift: int
 
 
@@ -80,7 +84,7 @@ class _RepositoryPortion:
     fields: Sequence[StoredField]
     origins: Mapping[int, SourceRepository]
     ranges: Sequence[StoreRange]
-    #: Counted from the first part's first row.
+    #: The range of rows to read, counted from the start of the first of ``ranges``.
     start: int
     stop: int
     memory: int

@@ -1,4 +1,4 @@
-"""What a write does about a repository that is there already, or that is not there yet."""
+"""Checks a write against the repository that exists already: whether it may be overwritten, and how it was made."""
 
 from __future__ import annotations
 
@@ -23,18 +23,20 @@ from zarrloader.text import listing, notice, plural
 from zarrloader.writing.shuffle import Shuffle
 from zarrloader.writing.specs import WriteSettings
 
-#: The places of so many rows show whether a store was shuffled, and with which seed.
+#: The positions of this many rows are enough to show whether a store was shuffled, and with which seed.
 _ROWS_TRACED = 64
 
 
 def mode_here(storage: Storage, mode: Mode) -> Mode:
-    """An append to a place without a repository creates one."""
+    """The mode to use at this location. An append where there is no repository creates one."""
     is_empty = mode is Mode.APPEND and not is_swapping(storage) and read_root(storage) is None
     return Mode.CREATE if is_empty else mode
 
 
 def guard_overwrite(storage: Storage, force: bool) -> None:
-    """Refuse to discard what no ingest can make again, unless ``force`` says so."""
+    """Refuse to overwrite what no ingest can make again, such as added fields or edited splits, unless ``force`` is
+    set.
+    """
     if not (losses := list(_losses(storage))):
         return
     if not force:
@@ -46,7 +48,10 @@ def guard_overwrite(storage: Storage, force: bool) -> None:
 
 
 def _losses(storage: Storage) -> Iterator[str]:
-    """An overwrite is the cure for a damaged repository, so what cannot be read does not stand in its way."""
+    """What an overwrite would lose.
+
+    Whatever cannot be read is ignored, so that a damaged repository can be replaced.
+    """
     with suppress(StoreError):
         store = Store(storage, read_catalogue(storage))
         if store.catalogue.added:
@@ -59,7 +64,10 @@ def _losses(storage: Storage) -> Iterator[str]:
 
 
 def other_settings(store: Store, record: SourceRecord, settings: WriteSettings) -> str | None:
-    """How the call that made the store differed in the way of storing rows, if it did."""
+    """Words for how the store was made with other settings, such as another codec or seed.
+
+    None if they are the same.
+    """
     if record.options is None:
         return None if record.repositories else _other_shuffle(store, record, settings)
     return _first_difference(record.options, settings.options())
@@ -73,7 +81,10 @@ def _first_difference(recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> 
 
 
 def _other_shuffle(store: Store, record: SourceRecord, settings: WriteSettings) -> str | None:
-    """Formats 1 and 2 do not record the options, but the provenance shows where the first rows went."""
+    """Compare the shuffle with that of a store of format 1 or 2.
+
+    Such a store does not record its options, but ``source_file`` and ``source_row`` show where its first rows went.
+    """
     total = store.catalogue.history[0].rows
     given = np.arange(min(total, _ROWS_TRACED))
     firsts = offsets_of([source.rows for source in record.sources])
@@ -84,7 +95,7 @@ def _other_shuffle(store: Store, record: SourceRecord, settings: WriteSettings) 
 
     if not settings.shuffle:
         return None if are_at(given) else "its rows were shuffled, and this call does not shuffle"
-    if SPLIT in store.fields:  # each split was shuffled by itself, so only the fact can be told
+    if SPLIT in store.fields:  # each split was shuffled separately, so the seed cannot be checked
         return "its rows were not shuffled" if total >= _ROWS_TRACED and are_at(given) else None
     shuffled = Shuffle(settings.seed, (0, total), total).destinations(0, len(given))
     return None if are_at(shuffled) else f"its rows were not shuffled with the seed {settings.seed}"

@@ -1,4 +1,4 @@
-"""Know a stored row by its identifier and its values, wherever it comes again."""
+"""Recognises a stored row by its identifier and its values, in whichever file or batch it comes again."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ CALLED_AN_ID = re.compile(r"(^|[\W_])(?i:id|key|index|idx)$|[a-z]I[dD]$")
 
 @dataclass(frozen=True)
 class IdentifiedRows:
+    """The stored rows, indexed by a field that has a different value in each of them."""
+
     stored: StoredSources
-    #: Hashes the identifier alone.
+    #: Hashes only the identifier.
     key: RowHasher
-    #: The sorted hashes of the stored identifiers, and the row of each.
+    #: The sorted hashes of the stored identifiers, and the row that has each.
     keys: Array
     rows: Array
 
@@ -33,7 +35,7 @@ class IdentifiedRows:
         return np.where(self.keys[places] == keys, self.rows[places], -1)
 
     def are_equal(self, rows: Array, hashes: Array) -> Array:
-        """Which of these rows have the hashed values, or had them before a correction."""
+        """A mask of the rows whose values have these hashes, either as first written or as corrected since."""
         equal = np.zeros(len(rows), bool)
         for corrected in (False, True):
             left = (rows >= 0) & ~equal
@@ -45,7 +47,7 @@ class IdentifiedRows:
         return self.are_equal(rows, self.stored.hasher.hashes(slab)) if (rows >= 0).any() else rows >= 0
 
     def parts(self, rows: Array) -> list[SourceRowRange]:
-        """Where these rows lie in their sources."""
+        """The ranges that these stored rows have in their source files."""
         if not len(rows):
             return []
         arrays, rows = self.stored.store.arrays, np.unique(rows)
@@ -59,7 +61,10 @@ class IdentifiedRows:
 
 
 def identified_rows(stored: StoredSources) -> IdentifiedRows | None:
-    """By the first identifier or time that tells all stored rows apart. Without one, equal rows may be two samples."""
+    """Index the rows by the first id or time that differs in all of them.
+
+    The result is None if there is no such field. Two equal rows may then really be two samples, so both are kept.
+    """
     store = stored.store
     for name, form in stored.hasher.fields.items():
         field = store.fields.get(name)

@@ -1,8 +1,8 @@
-"""Give stored fields the types that appended rows need, within the append's own transaction.
+"""Converts stored fields to the types that appended rows need, within the append's own transaction.
 
-Integers and flags become float64 when their first missing value comes. A field that has had only missing values takes
-the type of its first real ones, and its samples may come to vary along further axes. The old arrays stay as an earlier
-edition, so earlier manifest versions keep them.
+There are three cases. A field of integers or booleans becomes float64 when its first missing value arrives. A field
+that has had only missing values takes the type of its first real ones. And a ragged field's samples may begin to vary
+along further axes. The old arrays stay as an earlier edition, for the earlier manifest versions.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from zarrloader.writing.in_process import IterableStream, slab_spans
 from zarrloader.writing.shards import write_shards
 from zarrloader.writing.specs import FieldSpec, TextAs
 
-#: For integers that must stand beside NaN.
+#: The cast for integers that become floats, so that NaN can stand for a missing value.
 BESIDE_MISSING = Cast(
     advice=" exactly, which it needs now that a value is missing. Fill the empty cells, or first store the field as "
     "text, with add_fields and replace=True."
@@ -37,7 +37,10 @@ BESIDE_MISSING = Cast(
 
 
 def with_types_of(specs: Sequence[FieldSpec], base: Store, transaction: Transaction, executors: Executors) -> Store:
-    """``base`` with fields that these specs fit. Nobody else sees it until the rows that follow are committed."""
+    """``base`` with its fields rewritten so that these specs fit.
+
+    Readers see that only when the append is committed.
+    """
     changed = [_new_spec(spec, base) for spec in specs if spec.name not in PROVENANCE and not _is_stored(spec, base)]
     if not changed:
         return base
@@ -57,10 +60,10 @@ def with_types_of(specs: Sequence[FieldSpec], base: Store, transaction: Transact
 
 
 def in_type(rows: Rows, spec: FieldSpec) -> Rows:
-    """Rows from before their field got this type."""
+    """Convert rows from before their field changed to the type of ``spec``."""
     if rows.dtype == spec.dtype:
         return rows
-    if rows.dtype.kind not in "biu":  # only a field without any value leaves another type
+    if rows.dtype.kind not in "biu":  # any other field changes its type only if all its values were missing
         return laid_out(spec).layout.missing(len(rows))
 
     def as_floats(values: Array) -> Array:

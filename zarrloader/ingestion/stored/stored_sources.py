@@ -1,4 +1,7 @@
-"""The stored rows of each source, and their hashes."""
+"""``StoredSources``, which finds the stored rows that came from each source, and hashes them.
+
+Appends compare those hashes with the hashes of their own rows.
+"""
 
 from __future__ import annotations
 
@@ -24,38 +27,44 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 
 class HashedRows(NamedTuple):
-    """A source's stored rows in its own order, and their hashes."""
+    """A source's stored rows, in the order that they had in the source, and their hashes."""
 
     rows: Array
     hashes: Array
 
 
 def first_fields(store: Store) -> list[Field]:
-    """The fields that the first write gave, in the types that they had then."""
+    """The fields that the first write made, in the types that they had then."""
     first = store.as_of(store.catalogue.history[0].id)
     return [field for name, field in first.fields.items() if name not in (*PROVENANCE, *first.catalogue.added)]
 
 
 def _fields_from_paths(record: SourceRecord) -> set[str]:
-    """For a store whose record does not say: its folder levels, placeholders and ``key=value`` folders."""
+    """The fields that came from paths, for an older store that records no hasher.
+
+    They are its folder levels, its placeholders and its ``key=value`` folders.
+    """
     recipe = record.recipes[0]
     placeholders = re.findall(r"\{(\w+)\}", " ".join(recipe.fields.values()))
     return {SPLIT, *(recipe.path_fields or ()), *placeholders, *re.findall("([^=/]+)=", record.sources[0].path)}
 
 
 class StoredSources:
-    """Sources go by their ``source_file`` code. Erased rows are left out everywhere."""
+    """A source is named by its ``source_file`` code. Every method leaves out the erased rows."""
 
     def __init__(self, store: Store, record: SourceRecord | None = None) -> None:
         self.store, self.record = store, record or SourceRecord.of(store)
-        #: For each source that has been looked up: the ``source_row`` of its own rows in order, and those rows.
+        #: For each source that has been looked up: its stored rows' ``source_row`` in ascending order, and those rows.
         self._own: dict[int, tuple[Array, Array]] = {}
-        #: The hashes of first rows that the record lacked.
+        #: The hashes of first rows that the list of sources did not have, and that were computed from the store.
         self._found_first_rows: dict[int, int] = {}
 
     @cached_property
     def hasher(self) -> RowHasher:
-        """Hashes the values that lie in the files, and not those from their paths, which a new name changes."""
+        """Hashes the fields that come from the files' content.
+
+        It omits those from paths, which renaming would change.
+        """
         if self.record.hasher:
             return self.record.hasher
         fields, from_paths = first_fields(self.store), _fields_from_paths(self.record)
@@ -63,24 +72,31 @@ class StoredSources:
 
     @cached_property
     def whole_hasher(self) -> RowHasher:
-        """Hashes all the fields that the first write gave. A renamed copy of a lone volume has only other names."""
+        """Hashes all the fields that the first write made.
+
+        The exception is an ``id`` or ``subject`` that was taken from a NIfTI file's name, so that a renamed copy is
+        recognised.
+        """
         in_files, recipes = self.hasher.fields, self.record.recipes
         is_a_file_name = AFFINE in in_files and ID not in in_files and bool(recipes) and not recipes[0].fields
         names = {ID, SUBJECT}.difference(in_files) if is_a_file_name else ()
         return RowHasher.of_fields(each for each in first_fields(self.store) if each.name not in names)
 
     def parts(self, code: int) -> tuple[SourceRowRange, ...]:
-        """Where the source's rows are stored, in its order."""
+        """The ranges of stored rows that this source has, in its order.
+
+        Some may be stored under another source's name.
+        """
         return self.record.sources[code].parts or (SourceRowRange(code, 0, self.next_row(code)),)
 
     def next_row(self, code: int) -> int:
-        """The ``source_row`` that a further row of this source gets."""
+        """The ``source_row`` that the next row of this source would get."""
         self.look_up([code])
         numbers, _ = self._own[code]
         return int(numbers[-1]) + 1 if len(numbers) else 0
 
     def rows(self, code: int) -> Array:
-        """The source's rows in its own order, whether or not the store is shuffled."""
+        """The source's stored rows in the source's order, whether or not the store is shuffled."""
         self.look_up([code])
         if not self.record.sources[code].parts and not len(self.store.erased):
             return self._own[code][1]
@@ -92,9 +108,9 @@ class StoredSources:
         return rows[~self._is_erased(rows)]
 
     def hashed_rows(self, codes: Collection[int], hasher: RowHasher, most: int | None = None) -> dict[int, HashedRows]:
-        """All rows of each source or its first few, read in one pass.
+        """The rows of each source, or its first ``most``, with their hashes. They are read in one pass.
 
-        A row that equals an erased one is left out, as it is from whatever is appended.
+        A row that equals an erased row is left out, just as it is left out of whatever is appended.
         """
         self.look_up(codes)
         of_each = [self.rows(code)[:most] for code in codes]
@@ -106,7 +122,7 @@ class StoredSources:
         return {code: HashedRows(rows[at][is_kept[at]], hashes[at][is_kept[at]]) for code, at in zip(codes, places)}
 
     def parts_through(self, code: int, last_row: int) -> tuple[SourceRowRange, ...]:
-        """The source's parts, up to and with one of its stored rows."""
+        """The source's ``parts``, cut off after its stored row ``last_row``."""
         parts = self.parts(code)
         for count, part in enumerate(parts):
             numbers, rows = self._own[part.code]
@@ -116,11 +132,11 @@ class StoredSources:
         return parts
 
     def completed_record(self) -> SourceRecord:
-        """The record with what has been read from the store, so that no later append reads it again."""
+        """The list of sources with the hashes that had to be computed, so that no later append computes them again."""
         return replace(self.record, hasher=self.hasher).with_first_rows(self._found_first_rows)
 
     def look_up(self, codes: Collection[int]) -> None:
-        """Find the rows of many sources in one pass."""
+        """Find the stored rows of many sources in one pass over the store, and keep them for the other methods."""
         parts = {part.code for code in codes for part in self.record.sources[code].parts}
         if not (wanted := sorted(code for code in {*codes, *parts} if code not in self._own)):
             return
@@ -131,7 +147,7 @@ class StoredSources:
             self._own[code] = numbers[order[start:stop]], rows[order[start:stop]]
 
     def by_first_row(self, codes: Collection[int]) -> dict[int | None, list[int]]:
-        """Sources by the hash of their first row. Under None are those whose first row equals an erased one."""
+        """The sources, grouped by the hash of their first row. The key None has those whose first row was erased."""
         sources = self.record.sources
         if lacking := [code for code in codes if not sources[code].first_row and code not in self._found_first_rows]:
             rows = self._first_rows(lacking)
@@ -151,7 +167,7 @@ class StoredSources:
         return found
 
     def _first_rows(self, codes: list[int]) -> dict[int, int]:
-        """Of those sources that have rows left. This may be asked of all sources, so their rows are not kept."""
+        """The first remaining row of each source. All sources may be asked for, so their other rows are not kept."""
         in_parts = [code for code in codes if self.record.sources[code].parts]
         self.look_up(in_parts)
         found = {code: int(rows[0]) for code in in_parts if len(rows := self.rows(code))}
@@ -165,7 +181,7 @@ class StoredSources:
         return found | {code: row for code, (_, row) in least.items()}
 
     def _provenance(self, codes: list[int]) -> Iterator[tuple[Array, Array, Array]]:
-        """Slab by slab: the rows of these sources, their codes and their ``source_row``."""
+        """One slab at a time: the stored rows of these sources, with their ``source_file`` and their ``source_row``."""
         for start, slab in self.store.slabs(self.store.fields[SOURCE_FILE]) if codes else ():
             files = slab.to_dense()
             if len(places := np.flatnonzero(np.isin(files, codes))):

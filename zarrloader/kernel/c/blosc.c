@@ -1,9 +1,9 @@
-/* Blosc's shuffled LZ4 chunks, decoded a tile at a time straight to their places.
+/* Decodes Blosc's shuffled LZ4 chunks 16 KB at a time, and copies the values straight to their destinations.
  *
- * A chunk has blocks, and a block has a plane for each byte of its values. Blosc's own decoder copies every plane,
- * then writes the whole chunk, which would have to be copied again. Here a plane that was left raw is used where it
- * lies, one of zeros costs next to nothing, and the values meet only in the fastest cache.
- */
+ * A Blosc chunk has blocks, and a block has a plane for each byte of its values. Blosc's own decoder copies every
+ * plane and then writes the whole chunk, which we would have to copy once more. Here, a plane that was stored raw is
+ * used where it lies, a plane of zeros costs almost nothing, and the values are put together in the processor's
+ * fastest cache. */
 #include <string.h>
 
 #include "kernel.h"
@@ -18,7 +18,7 @@ enum {
 
     WIDEST = 8,
     TILE_BYTES = 16 << 10,
-    /* Short copies move this much whatever their length, which spares a branch that could not be predicted. */
+    /* A short copy always moves this many bytes, which avoids a branch that the processor could not predict. */
     STEP = 32,
 };
 
@@ -35,10 +35,10 @@ static Header header_of(const uint8_t *chunk) {
 
 /* LZ4 */
 
-/* Most processors shuffle bytes within 16 far faster than across 32. */
+/* Most processors shuffle bytes within 16-byte vectors far faster than across 32 bytes. */
 typedef uint8_t HalfStep __attribute__((vector_size(STEP / 2), aligned(1), may_alias));
 
-/* For each distance up to a step: the places of the bytes that repeating so many gives. */
+/* cycles[d][i] is i % d: the shuffle that fills one step by repeating its first d bytes. */
 static uint8_t cycles[STEP + 1][STEP];
 
 void prepare_lz4(void) {
@@ -47,7 +47,7 @@ void prepare_lz4(void) {
     }
 }
 
-/* The rest of a length that has filled its field. Bytes are added up to the first that is not 255, or to the end. */
+/* Reads the rest of a length that did not fit its field. Bytes are added up until one is not 255, or the input ends. */
 INLINE int64_t further_length(const uint8_t **from, const uint8_t *end) {
     int64_t length = 0;
     for (uint8_t byte = 255; byte == 255 && *from < end; length += byte) byte = *(*from)++;
@@ -73,7 +73,7 @@ INLINE void write_step(uint8_t *to, Step step) {
     ((HalfStep *)to)[1] = step.second;
 }
 
-/* One step of repeating the `distance` bytes before `to`. */
+/* The next step's bytes, made by repeating the `distance` bytes before `to`. */
 INLINE Step repeated(const uint8_t *to, int64_t distance) {
     const HalfStep *places = (const HalfStep *)cycles[smaller(distance, STEP)];
     const HalfStep *from = (const HalfStep *)(to - distance), low = from[0], high = from[1];
@@ -82,7 +82,7 @@ INLINE Step repeated(const uint8_t *to, int64_t distance) {
     return (Step){shuffled(low, places[0]), second};
 }
 
-/* Goes on repeating after the first step. */
+/* Continues a repetition after its first `step`, up to `length` bytes. */
 INLINE void repeat_further(uint8_t *to, Step step, int64_t distance, int64_t length) {
     if (distance == 1) {
         memset(to, *to, length);
@@ -94,11 +94,11 @@ INLINE void repeat_further(uint8_t *to, Step step, int64_t distance, int64_t len
     }
 }
 
-/* False unless the bytes give exactly `size`. It may write up to SLACK_BYTES beyond that.
+/* Decodes LZ4, and returns false unless that gives exactly `size` bytes. It may write up to SLACK_BYTES beyond
+ * those.
  *
- * They are sequences of a token with two lengths, so many literal bytes, and the distance of earlier ones to repeat.
- * The last sequence ends after its literals.
- */
+ * The input is a series of sequences. Each has a token with two lengths, then literal bytes, and then the distance
+ * back to earlier bytes that are repeated. The last sequence ends after its literals. */
 INLINE bool inflate(const uint8_t *from, int64_t stored, uint8_t *out, int64_t size) {
     const uint8_t *const end = from + stored, *const out_end = out + size;
     const uint8_t *const near_end = end - smaller(stored, STEP);
@@ -136,7 +136,7 @@ INLINE bool inflate(const uint8_t *from, int64_t stored, uint8_t *out, int64_t s
     return false;
 }
 
-/* Whether the bytes are what LZ4 makes of `size` zeros, as are the higher planes of small whole numbers. */
+/* Whether the input is what LZ4 makes of `size` zeros. The higher planes of small integers are like that. */
 static bool gives_zeros(const uint8_t *from, int64_t stored, int64_t size) {
     static const uint8_t one_zero_repeated[] = {0x1F, 0, 1, 0}, five_zeros[] = {0x50, 0, 0, 0, 0, 0};
     if (stored < 11 || memcmp(from, one_zero_repeated, 4)) return false;
@@ -175,12 +175,13 @@ INLINE void join_planes(const uint8_t *const *planes, int value_bytes, int64_t c
 /* Blocks */
 
 typedef struct {
-    const uint8_t *planes[WIDEST]; /* NULL for one of zeros */
+    /* NULL for a plane of zeros. */
+    const uint8_t *planes[WIDEST];
     int value_bytes;
     int64_t values;
 } Block;
 
-/* Finds the planes of the block at byte `at`, and inflates to `room` those that need it. */
+/* Finds the planes of the block that begins at byte `at`, and decodes the compressed ones into `room`. */
 INLINE bool find_planes(Block *block, const uint8_t *chunk, int64_t at, bool is_split, uint8_t *room) {
     const int64_t end = header_of(chunk).stored_bytes;
     const int parts = is_split ? block->value_bytes : 1;
@@ -215,7 +216,7 @@ INLINE bool scatter_shuffled(const Placement *placement, const Block *block, boo
             if (plane && by_bit) bits_to_bytes(plane + done / 8, block->values / 8, count / 8, from_bits + byte * most);
             planes[byte] = !plane ? zeros : by_bit ? from_bits + byte * most : plane + done;
         }
-        /* The compiler needs to know the size. */
+        /* Each size is spelt out, so that the compiler can vectorise the loop for it. */
         if (size == 2) join_planes(planes, 2, count, tile);
         if (size == 4) join_planes(planes, 4, count, tile);
         if (size == 8) join_planes(planes, 8, count, tile);
@@ -264,7 +265,7 @@ bool is_shuffled_lz4(const uint8_t *chunk) {
     const int flags = header.flags & ~UNSPLIT;
     if (header.version != VERSION || (flags != (LZ4 | BY_BYTE) && flags != (LZ4 | BY_BIT))) return false;
     if (size != 1 && size != 2 && size != 4 && size != WIDEST) return false;
-    /* Blosc has rules of its own for what is left over. */
+    /* Blosc has its own rules for leftover bytes, so chunks that have any are left to Blosc. */
     const int unit = flags & BY_BIT ? 8 * size : size;
     return header.block_bytes && header.block_bytes % unit == 0 && header.decoded_bytes % unit == 0;
 }

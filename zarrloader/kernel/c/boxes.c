@@ -1,10 +1,10 @@
-/* Decoded bytes of a tile to the boxes that overlap it. plan.py describes the table of boxes. */
+/* Copies the decoded bytes of a tile to the boxes that overlap it. BoxTable in plan.py describes the boxes. */
 #include "kernel.h"
 
-/* No size comes near it, so that sums of a few do not overflow. */
+/* Far more than any real size, and small enough that a sum of a few such sizes does not overflow. */
 #define LARGEST_SIZE ((int64_t)1 << 48)
 
-/* What a tile and a box share. Steps are in bytes, and so is the count of the last axis. */
+/* The part that a tile and a box have in common. The steps are in bytes, and so is the count of the last axis. */
 typedef struct {
     int axes;
     int64_t counts[MOST_AXES], tile_steps[MOST_AXES], target_steps[MOST_AXES];
@@ -19,7 +19,7 @@ static bool are_sizes(const int64_t *numbers, int64_t count) {
     return true;
 }
 
-/* False if the box does not touch the tile, or does not fit its target. */
+/* Fills in `overlap`. Returns false if the box does not touch the tile, or does not fit its target. */
 static bool find_overlap(const Placement *placement, int64_t box, int64_t chunk, Overlap *overlap) {
     const int axes = overlap->axes = placement->axes;
     if (box < 0 || box >= placement->box_count) return false;
@@ -57,7 +57,7 @@ static void join_lines(Overlap *overlap) {
     }
 }
 
-/* Copies the lines of the last two axes in parts of one size. A line's last part may overlap the one before. */
+/* Copies the lines of the last two axes in parts of a fixed size. A line's last part may overlap the part before it. */
 INLINE void copy_in_parts(const Overlap *overlap, uint8_t *to, const uint8_t *from, int64_t part) {
     const int axis = overlap->axes - 2;
     const int64_t length = overlap->counts[axis + 1], step = overlap->tile_steps[axis];
@@ -70,7 +70,7 @@ INLINE void copy_in_parts(const Overlap *overlap, uint8_t *to, const uint8_t *fr
     }
 }
 
-/* A tile's lines are so short that a call for each would take longer than the copy. */
+/* A tile's lines are so short that calling memcpy for each would take longer than the copying itself. */
 INLINE void copy_plane(const Overlap *overlap, uint8_t *to, const uint8_t *from) {
     const int64_t length = overlap->counts[overlap->axes - 1];
     if (length > 256) copy_in_parts(overlap, to, from, length);
@@ -89,7 +89,8 @@ __attribute__((target("avx2"))) static void copy_plane_with_avx2(
 }
 #endif
 
-/* Copies from an axis on. The values begin `at` bytes into `bytes`, and those outside its `size` are passed over. */
+/* Copies the overlap along `axis` and the later axes. Its values begin at offset `at` of `bytes`, which may be only
+ * a part of the tile. Values outside those `size` bytes are skipped. */
 static void copy_lines(const Overlap *overlap, int axis, uint8_t *to, const uint8_t *bytes, int64_t at, int64_t size) {
     const int last = overlap->axes - 1;
     const int64_t count = overlap->counts[axis], length = overlap->counts[last];

@@ -1,7 +1,6 @@
-/* CRC-32C, by the fastest means that the processor has.
+/* Computes CRC-32C checksums by the fastest means that the processor has.
  *
- * A checksum is a polynomial over two elements, held with x^0 in the top bit.
- */
+ * A checksum is a polynomial over GF(2), held with x^0 in the top bit. */
 #include <string.h>
 
 #include "kernel.h"
@@ -19,7 +18,7 @@ static uint64_t word_at(const uint8_t *bytes) {
 
 static uint32_t times_x(uint32_t value) { return (value >> 1) ^ (POLYNOMIAL & -(value & 1)); }
 
-/* Any processor: eight bytes a step, with a table for each. */
+/* For any processor: eight bytes in each step, with a table for each of the eight. */
 
 static uint32_t tables[8][256];
 
@@ -45,7 +44,7 @@ static uint32_t advance_by_tables(uint32_t state, const uint8_t *bytes, size_t s
 
 static Advance advance = advance_by_tables;
 
-/* Processors with an instruction for it. */
+/* For processors that have an instruction for CRC-32C. */
 
 #if defined(X86_64)
 #include <immintrin.h>
@@ -67,8 +66,8 @@ static Advance advance = advance_by_tables;
 
 #ifdef ADVANCE_WORD
 
-/* The instruction takes three cycles but can start in each, so three stretches go side by side. A stretch is a
- * whole number of units. */
+/* The instruction takes three cycles, but a new one can start in every cycle. So three stretches of the input are
+ * checksummed side by side, and the results are then joined. A stretch is a whole number of units. */
 enum { UNIT = 128, MOST_UNITS = 32 };
 static uint32_t past_units[MOST_UNITS + 1];
 
@@ -105,12 +104,12 @@ NEEDS_INSTRUCTION static uint32_t advance_by_instruction(uint32_t state, const u
 
 #endif
 
-/* x86-64 with wide carry-less multiplication: fold the bytes into a few that have the same checksum. */
+/* For x86-64 with wide carry-less multiplication: the bytes are folded into a few that have the same checksum. */
 
 #ifdef X86_64
 
 enum { VECTOR = 64, VECTORS = 4, FOLD = VECTOR * VECTORS };
-/* They move the first and the second half of 16 bytes on by FOLD bytes. */
+/* Multiplying by these moves the first and the second half of 16 bytes forward by FOLD bytes. */
 static uint64_t fold_factors[2];
 
 __attribute__((target("avx512f,vpclmulqdq"))) static uint32_t advance_by_folding(
@@ -145,7 +144,8 @@ void prepare_checksums(void) {
     if (HAS_INSTRUCTION) advance = advance_by_instruction;
 #endif
 #ifdef X86_64
-    /* A product of 64 and 32 bits lands 33 places higher than 16 bytes would have it. */
+    /* The product of 64 bits and 32 bits ends up 33 places too high in its 16 bytes, which the exponents make up
+     * for. */
     fold_factors[0] = power_of_x(8 * FOLD + 64 - 33);
     fold_factors[1] = power_of_x(8 * FOLD - 33);
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) advance = advance_by_folding;

@@ -1,4 +1,4 @@
-/* Writes to the cache's files, many in one call, since Python would wait for the GIL after each system call. */
+/* Creates and writes the cache's files. Python would have to wait for the GIL after each system call. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>

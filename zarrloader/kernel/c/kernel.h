@@ -1,4 +1,7 @@
-/* What the kernel's files share. Only module.c knows Python, and nothing here knows fields or manifests. */
+/* The declarations that the kernel's C files share.
+ *
+ * Only module.c knows about Python, and no file knows about fields or manifests. plain.py says in NumPy what each
+ * function does. */
 #ifndef ZARRLOADER_KERNEL_H
 #define ZARRLOADER_KERNEL_H
 
@@ -7,18 +10,18 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Defining PORTABLE leaves out every instruction that is particular to a processor, so that tests reach the rest. */
+/* Defining PORTABLE leaves out all processor-specific instructions, so that tests can reach the generic code. */
 #if defined(__x86_64__) && !defined(PORTABLE)
 #define X86_64 1
 #endif
-/* Defining NO_AVX512 does the same for the processors that have only AVX2. */
+/* Defining NO_AVX512 lets tests reach the code for processors that have only AVX2. */
 #ifdef NO_AVX512
 #define HAS_AVX512 false
 #else
 #define HAS_AVX512 __builtin_cpu_supports("avx512vbmi")
 #endif
 
-/* So that each caller compiles it for its own constants and instructions. */
+/* These functions are always inlined, so that each caller compiles them for its own constants and instruction set. */
 #define INLINE static inline __attribute__((always_inline))
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -46,7 +49,7 @@ typedef struct {
 /* checksum.c */
 
 void prepare_checksums(void);
-/* The CRC-32C of the bytes so far, given that of the bytes before, which is 0 at first. */
+/* Extends a CRC-32C by more bytes. `checksum` is that of the bytes before, or 0 at the start. */
 uint32_t extend_checksum(uint32_t checksum, const uint8_t *bytes, size_t size);
 
 /* scatter.c */
@@ -55,7 +58,7 @@ typedef enum { AS_STORED, UINT16_TO_INT32, INT32_TO_INT64 } Widening;
 
 enum { TARGET_GUESSES = 512 };
 
-/* Ranges of an array's entries, and where each goes. plan.py describes it. */
+/* The wanted ranges of an array's entries, and where each goes. See Placement and Ranges in plan.py. */
 typedef struct {
     const int64_t *starts;
     const int64_t *stops; /* NULL if each range is one entry */
@@ -65,7 +68,7 @@ typedef struct {
     Widening widening;
     const Memory *targets;
     int64_t target_count;
-    /* The table of boxes, if there is one. An entry is then a byte. */
+    /* The table of boxes, or NULL. With boxes, an entry is one byte. */
     const int64_t *boxes;
     int64_t box_count;
     const int64_t *tile;
@@ -80,15 +83,16 @@ typedef struct {
 } Placement;
 
 void prepare_placement(Placement *placement);
-/* Copies what is wanted of `size` decoded bytes, which begin `first_byte` into the array. False if out of bounds. */
+/* Copies the wanted ones of `size` decoded bytes, which begin at `first_byte` of the array, to their targets.
+ * Returns false if anything is out of bounds. */
 bool scatter(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size);
-/* The first range that reaches `entry` or lies after it. */
+/* The first range that contains `entry` or lies after it. */
 int64_t first_range_from(const Placement *placement, int64_t entry);
-/* The address of `count` entries from `place` on. NULL unless they lie within one target. */
+/* The address of `count` entries from `place` on, or NULL if they do not lie within one target. */
 uint8_t *target_bytes(const Placement *placement, int64_t place, int64_t count);
-/* Where an entry goes, if it is wanted once and as it is stored. Otherwise NULL. */
+/* The address that an entry goes to, if it is wanted exactly once and needs no widening. Otherwise NULL. */
 uint8_t *only_destination(const Placement *placement, int64_t entry);
-/* Each thread calls this before another may look at what it has written. */
+/* Each thread must call this before another thread reads what it has written, because of the streaming stores. */
 void finish_stores(void);
 
 typedef struct {
@@ -101,13 +105,14 @@ typedef struct {
     int64_t width;
 } SparseRows;
 
-/* Writes the rows with their zeros. `blank` is one row of zeros, and is left so. False if out of bounds. */
+/* Writes sparse rows as dense ones. `blank` is one row of zeros to work in. Returns false if out of bounds. */
 bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out);
 
-/* Lists the places of the `columns`, of 2 or 4 bytes, that are 1 in `marks`. Returns how many; -1 if out of bounds. */
+/* Lists the positions of those `columns`, of 2 or 4 bytes each, that are 1 in `marks`. Returns how many there are,
+ * or -1 if a column is out of bounds. */
 int64_t marked_places(const void *columns, int64_t size, int64_t count, Memory marks, int64_t *out);
 
-/* Writes `width` columns of `rows` values each as rows. */
+/* Writes `width` columns, of `rows` values each, as the rows of a matrix. */
 void interleave(const uint8_t *const *columns, int64_t width, int64_t rows, int64_t value_bytes, uint8_t *out);
 
 /* Writes `counts[i]` values of `size` bytes from `starts[i]` on as row i, followed by zeros. False if out of bounds. */
@@ -115,11 +120,11 @@ bool pad_rows(Memory values, const int64_t *starts, const int64_t *counts, int64
 
 /* boxes.c */
 
-/* As many as NumPy has. */
+/* The most axes that a NumPy array can have. */
 enum { MOST_AXES = 64 };
 
 static inline int64_t box_columns(int64_t axes) { return 2 + 4 * axes; }
-/* A chunk without one was only read on the way to others. */
+/* Whether any box overlaps the chunk. If none does, the chunk was fetched only because it lies between others. */
 bool has_a_box(const Placement *placement, int64_t chunk);
 /* `scatter` for a placement with boxes. The bytes lie within one chunk. */
 bool scatter_to_boxes(const Placement *placement, const uint8_t *bytes, int64_t first_byte, int64_t size);
@@ -128,16 +133,16 @@ bool scatter_to_boxes(const Placement *placement, const uint8_t *bytes, int64_t 
 
 enum {
     BLOSC_HEADER_BYTES = 16,
-    /* The room that decoding takes beyond a chunk's decoded bytes. */
+    /* The memory that decoding needs beyond a chunk's decoded bytes. */
     SLACK_BYTES = 64,
 };
 
 void prepare_lz4(void);
-/* Whether a Blosc chunk has a header, and that gives these sizes. The other two functions rely on it. */
+/* Whether a Blosc chunk has a header that gives these sizes. Call this before the next two functions. */
 bool has_sizes(const uint8_t *chunk, int64_t stored_bytes, int64_t decoded_bytes);
-/* Whether `scatter_lz4` can take the chunk. Blosc itself decodes any other. */
+/* Whether `scatter_lz4` can decode the chunk. Any other chunk is decoded by Blosc itself. */
 bool is_shuffled_lz4(const uint8_t *chunk);
-/* Decodes the chunk by way of `room`, and scatters it. Returns its status. */
+/* Decodes the chunk, with `room` as working memory, and scatters it. Returns the chunk's status. */
 int scatter_lz4(const Placement *placement, const uint8_t *chunk, int64_t first_byte, uint8_t *room);
 
 /* reading.c */
@@ -146,9 +151,9 @@ int scatter_lz4(const Placement *placement, const uint8_t *chunk, int64_t first_
 enum { DONE = 0, NOT_RUN = -1, MISMATCH = -2, UNDECODABLE = -3, OUT_OF_BOUNDS = -4 };
 
 enum {
-    /* What direct reads are aligned to, in memory and in the file. */
+    /* The alignment that direct reads need, both in memory and in the file. */
     PAGE_BYTES = 4096,
-    /* The most that is read at once, unless a compressed chunk is larger. It fits the processor's cache. */
+    /* The most that is read at once, unless a compressed chunk is larger. This much fits the processor's cache. */
     READ_BYTES = 512 << 10,
     MOST_THREADS = 256,
 };
@@ -162,7 +167,7 @@ typedef struct {
 } Chunk;
 
 typedef struct {
-    /* A chunk's `file` counts through one of these two, and the other is NULL. */
+    /* A chunk's `file` is an index into one of these two arrays. The other array is NULL. */
     const char **paths;
     const Memory *buffers;
     int64_t file_count;
@@ -184,13 +189,13 @@ typedef struct {
     int64_t job_count;
     Decompress decompress;
     int threads;
-    /* The threads to go up to while reads have to wait for a disk. */
+    /* The number of threads may grow to this while reads have to wait for a disk. */
     int depth;
-    /* For each of those: room for stored bytes, then for decoded ones. Both are whole pages. */
+    /* Working memory for each of those threads: `stored_room` bytes and then `decoded_room` bytes, both whole pages. */
     uint8_t *scratch;
     int64_t stored_room;
     int64_t decoded_room;
-    /* Another thread sets this to call the work off. */
+    /* Another thread sets this flag to cancel the work. */
     const uint8_t *stop;
 } Work;
 
@@ -213,12 +218,12 @@ typedef struct {
     int64_t channels;
 } Picture;
 
-/* Both have the same 1 to 4 channels, and at least one pixel. False if there is no memory. */
+/* Both pictures have the same 1 to 4 channels, and at least one pixel. Returns false if memory runs out. */
 bool resize(Picture from, Picture to);
 
 /* sparse.c */
 
-/* A matrix, row after row or column after column, with a bit for each value that says whether it is kept. */
+/* A matrix, stored by rows or by columns, with a bit for each value that says whether to keep it. */
 typedef struct {
     const uint8_t *values;
     const uint8_t *marks;
@@ -235,21 +240,22 @@ typedef struct {
     int64_t rows;
 } SparseTarget;
 
-/* The rows must divide the count. False unless exactly `value_count` values are marked. */
+/* `rows` must divide the matrix's `count`. Returns false unless exactly `value_count` values are marked. */
 bool sparsify(const MarkedValues *dense, const SparseTarget *sparse);
 
-/* files.c. Each gives DONE or an errno. */
+/* files.c. Each function returns DONE or an errno. */
 
 int create_file(const char *path, int64_t size);
 int write_in_file(const char *path, int64_t offset, Memory data);
 
 /* sorting.c */
 
-/* The values in ascending order, and where each was. False if a value and a position do not fit 64 bits. */
+/* Sorts the values, and gives the position that each had. Returns false if a value and a position do not fit in 64
+ * bits together. */
 bool sort_with_places(const int64_t *values, int64_t count, int64_t *sorted, int64_t *places);
 /* Counts the chunks that ascending ranges touch, and lists them if `out` is given. */
 int64_t list_chunks(const int64_t *starts, const int64_t *stops, int64_t ranges, int64_t chunk_entries, int64_t *out);
-/* See `mix_lanes` in plain.py. False if there is no memory. */
+/* See `mix_lanes` in plain.py. Returns false if memory runs out. */
 bool mix_lanes(const int64_t *rows, const uint64_t *keys, int64_t count, int64_t lanes, int64_t start, int64_t *out);
 
 #endif

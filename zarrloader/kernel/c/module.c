@@ -1,4 +1,5 @@
-/* Python's way in. It holds every buffer for the length of a call, checks their sizes, and lets go of the GIL. */
+/* The Python module `zarrloader.kernel.native`. Each function borrows its arguments' buffers, checks their sizes,
+ * releases the GIL, and calls the C that does the work. */
 #include <pyconfig.h>
 #ifndef Py_GIL_DISABLED /* free-threaded Python has no limited API */
 #define Py_LIMITED_API 0x030B0000
@@ -12,10 +13,10 @@
 #error "Stores are little-endian, and the kernel copies their values as they are."
 #endif
 
-/* No chunk or row comes near it, and products of it with a size in memory do not overflow. */
+/* Far more than any real chunk or row, and small enough that its product with a size in memory does not overflow. */
 #define LARGEST_CHUNK_BYTES ((int64_t)1 << 40)
 
-/* What a call has borrowed or allocated, as a list that is freed at its end. */
+/* A buffer that a call has borrowed, or memory that it has allocated. They form a list, which `release` frees. */
 
 typedef struct Resource {
     struct Resource *earlier;
@@ -57,7 +58,7 @@ static bool borrow(Resource **held, PyObject *object, int access, Memory *out) {
     return true;
 }
 
-/* An array of `*count` items; or of any number, which is then stored, if `*count` is negative. */
+/* Borrows an array of `*count` items. If `*count` is negative, any number will do, and is stored there. */
 static bool borrow_items(Resource **held, PyObject *object, int access, int64_t item_bytes, int64_t *count, void *out) {
     Memory memory;
     if (!borrow(held, object, access, &memory)) return false;
@@ -377,7 +378,7 @@ static PyObject *py_sort_with_places(PyObject *Py_UNUSED(module), PyObject *argu
     return release(held, PyBool_FromLong(fits));
 }
 
-/* It keeps the GIL, because it takes less time than getting the GIL back may. */
+/* This function keeps the GIL, because getting the GIL back may take longer than the work does. */
 static PyObject *py_list_chunks(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *starts_object, *stops_object;
     long long chunk_entries;
@@ -415,7 +416,7 @@ static PyObject *py_mix_lanes(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return release(held, has_memory ? Py_NewRef(Py_None) : PyErr_NoMemory());
 }
 
-/* Without buffers, it creates files whose sizes are the numbers. */
+/* Writes each buffer at the offset in `numbers`. If the buffers are None, it creates files of those sizes instead. */
 static PyObject *py_write_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *paths_object, *numbers_object, *buffers_object, *errors_object;
     if (!PyArg_ParseTuple(

@@ -1,4 +1,4 @@
-/* Threads that share out the chunks of some jobs, and read, check, decode and scatter each. */
+/* Runs jobs on a pool of threads. Each thread takes some chunks, and reads, checks, decodes and scatters them. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -10,14 +10,15 @@
 
 #include "kernel.h"
 
-/* macOS has no such flag, so direct reads count as refused there. */
+/* macOS has no such flag, so there every direct read counts as refused. */
 #ifndef O_DIRECT
 #define O_DIRECT 0
 #endif
 
 enum {
     CHECKSUM_BYTES = 4,
-    /* A page cache that holds nearly everything still misses now and then. */
+    /* Even a page cache that holds nearly everything misses now and then. So a run counts as having waited for the
+     * disk only if more than one in this many reads did. */
     READS_PER_STRAY_WAIT = 8,
     TILES_IN_SHARE = 96,
 };
@@ -29,7 +30,7 @@ typedef struct {
     pthread_t thread;
     uint8_t *stored;
     uint8_t *decoded;
-    /* The file that was read last stays open, since a job's chunks come file after file. */
+    /* The file that was read last stays open, since a job's chunks are sorted by file. */
     const char *path;
     int fd;
     bool direct;
@@ -41,7 +42,8 @@ typedef struct {
 
 struct Pool {
     const Work *work;
-    pthread_mutex_t lock; /* guards all that follows */
+    /* Guards all the members below. */
+    pthread_mutex_t lock;
     int64_t job;
     int64_t chunk;
     int64_t chunks_left;
@@ -50,7 +52,7 @@ struct Pool {
     Worker workers[MOST_THREADS];
 };
 
-/* Chunks that lie end to end, and are read together. */
+/* Chunks that are adjacent in a file, and are read with one system call. */
 typedef struct {
     Job *job;
     int64_t first;
@@ -79,7 +81,7 @@ static Worker *next_worker(Pool *pool) {
     return worker;
 }
 
-/* A thread that cannot be started is done without: the caller's own is enough to finish. */
+/* It is no error if a thread cannot be started, because the caller's own thread can finish the work. */
 static void add_threads(Pool *pool, int64_t more) {
     pthread_mutex_lock(&pool->lock);
     int64_t wanted = smaller(pool->work->depth, pool->started + smaller(more, pool->chunks_left));
@@ -91,8 +93,8 @@ static void add_threads(Pool *pool, int64_t more) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-/* A disk reaches its rate only with many reads in flight, whereas from memory more threads than cores only cost.
- * So each read that has to wait adds one thread. */
+/* A disk reaches its full rate only with many reads in flight. But if the data is in the page cache, more threads
+ * than cores only cost time. So each read that has to wait for the disk adds one thread. */
 static void expect_waiting(Worker *worker) {
     worker->waits++;
     add_threads(worker->pool, 1);
@@ -117,7 +119,7 @@ static int open_file(Worker *worker, const char *path, bool direct) {
     return worker->fd < 0 ? errno : DONE;
 }
 
-/* As much as is in the page cache. */
+/* Reads as much as is in the page cache, and returns how many bytes that was. */
 static int64_t read_without_waiting(Worker *worker, int64_t offset, int64_t size) {
     int64_t count = 0;
 #ifdef RWF_NOWAIT
@@ -155,7 +157,7 @@ static int read_file(Worker *worker, const char *path, bool direct, int64_t offs
     return DONE;
 }
 
-/* Points `out` at stored bytes, which last until the worker fetches again. */
+/* Points `out` at some stored bytes. They stay valid until this worker fetches again. */
 static int fetch(Worker *worker, const Job *job, int64_t file, int64_t offset, int64_t size, const uint8_t **out) {
     if (!job->paths) {
         if (offset > job->buffers[file].size - size) return MISMATCH;
@@ -178,7 +180,7 @@ static int fetch(Worker *worker, const Job *job, int64_t file, int64_t offset, i
 static int64_t decoded_bytes(const Job *job) { return job->chunk_entries * job->placement.entry_bytes; }
 
 static bool in_bounds(const Job *job, const Chunk *chunk) {
-    /* Far beyond any store, and so small that no sum of two overflows. */
+    /* Far more than any real offset, and small enough that no sum of two overflows. */
     const int64_t most = INT64_MAX / 4;
     bool in_a_file = chunk->file >= 0 && chunk->file < job->file_count;
     bool has_a_place = chunk->offset >= 0 && chunk->offset < most && chunk->length >= 0 && chunk->length < most;
@@ -188,7 +190,7 @@ static bool in_bounds(const Job *job, const Chunk *chunk) {
 static int decompress_and_scatter(Worker *worker, const Job *job, int64_t number, const uint8_t *bytes, int64_t size) {
     const Work *work = worker->pool->work;
     int64_t expected = decoded_bytes(job);
-    /* Blosc believes its header, and would read or write as far as that says. */
+    /* Blosc trusts a chunk's header, and would read or write as far as the header says. */
     if (!has_sizes(bytes, size, expected)) return UNDECODABLE;
     if (expected + SLACK_BYTES > work->decoded_room) return OUT_OF_BOUNDS;
     if (is_shuffled_lz4(bytes)) return scatter_lz4(&job->placement, bytes, number * expected, worker->decoded);
@@ -213,7 +215,8 @@ static int place_chunk(Worker *worker, const Job *job, const Chunk *chunk, const
     return scatter(&job->placement, bytes, chunk->number * size, size) ? DONE : OUT_OF_BOUNDS;
 }
 
-/* An uncompressed chunk of any size goes through the cache a part at a time, and is judged at its end. */
+/* Places a large uncompressed chunk a part at a time, so that each part stays in the processor's cache. The checksum
+ * is known only at the end, so the target may hold bad bytes if the status is not DONE. */
 static int place_in_parts(Worker *worker, const Job *job, const Chunk *chunk) {
     int64_t size = decoded_bytes(job);
     if (chunk->length != size + CHECKSUM_BYTES) return UNDECODABLE;
@@ -253,7 +256,7 @@ static void place_run(Worker *worker, Run run) {
     }
 }
 
-/* Sharing out */
+/* Dividing the chunks among the threads */
 
 static Run run_from(Job *job, int64_t first, int64_t end) {
     const Chunk *head = job->chunks + first;
@@ -268,20 +271,21 @@ static Run run_from(Job *job, int64_t first, int64_t end) {
     return run;
 }
 
-/* Chunks of one job that one thread reads. */
+/* Some chunks of one job, which one thread has taken. */
 typedef struct {
     Job *job;
     int64_t first;
     int64_t end;
 } Share;
 
-/* Threads that fill neighbouring parts of a box take the processor's cache lines from each other. */
+/* With boxes, a thread takes many tiles at once. Threads that filled neighbouring parts of a box would keep taking
+ * the processor's cache lines from each other. */
 static int64_t end_of_share(Job *job, int64_t first) {
     const int64_t last = job->placement.boxes ? smaller(first + TILES_IN_SHARE, job->chunk_count) - 1 : first;
     return last + run_from(job, last, job->chunk_count).count;
 }
 
-/* The next chunks that no thread has taken. Their job is NULL if there are none. */
+/* Takes the next chunks that no thread has yet. The result's `job` is NULL if none are left. */
 static Share claim(Pool *pool) {
     const Work *work = pool->work;
     Share share = {0};
@@ -326,7 +330,7 @@ Outcome run_work(const Work *work) {
     if (pool.chunks_left > 1) add_threads(&pool, work->threads - 1);
     serve(caller);
 
-    /* Nothing is left to claim by now, so nobody is started any more. */
+    /* No chunks are left by now, so no more threads will be started. */
     Outcome outcome = {0};
     int64_t reads = 0, waits = 0;
     for (Worker *worker = pool.workers; worker < pool.workers + pool.started; worker++) {

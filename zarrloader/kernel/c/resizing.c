@@ -1,12 +1,13 @@
-/* Antialiased bilinear resizing: across, and then down. It rounds as Pillow does, and so gives the same pixels. */
+/* Resizes pictures bilinearly with antialiasing, first across and then down. It rounds as Pillow does, and so gives
+ * the same pixels. */
 #include <stdlib.h>
 
 #include "kernel.h"
 
-/* Weights have so many bits after the point. */
+/* Weights are fixed-point numbers with this many bits after the point. */
 enum { FRACTION_BITS = 22, HALF = 1 << (FRACTION_BITS - 1) };
 
-/* A pixel's channels and whatever follows them. The compiler chooses the instructions. */
+/* A vector of a pixel's channels, and of whatever follows them in memory. The compiler chooses the instructions. */
 typedef uint32_t Lanes __attribute__((vector_size(16), aligned(4), may_alias));
 
 /* Along one axis, new pixel i is a weighted sum of `taps` old ones from `firsts[i]` on. */
@@ -20,7 +21,7 @@ static double triangle(double distance) {
     return distance <= -1 || distance >= 1 ? 0 : 1 - __builtin_fabs(distance);
 }
 
-/* Its arrays are NULL if there is no memory. */
+/* The filter's arrays are NULL if memory runs out. */
 static Filter new_filter(int64_t old_size, int64_t new_size) {
     double scale = (double)old_size / new_size, reach = scale > 1 ? scale : 1, narrowing = 1 / reach;
     int64_t taps = smaller(old_size, (int64_t)(2 * reach) + 1);
@@ -40,9 +41,11 @@ static Filter new_filter(int64_t old_size, int64_t new_size) {
 typedef struct {
     Picture from, to;
     Filter across, down;
-    /* Rows of 32-bit values, each with room for `Lanes` at its end. */
-    uint32_t *old_rows; /* two of `from` */
-    uint32_t *ring;     /* the latest that were resized across: the taps of one new row, and one more */
+    /* These are rows of 32-bit values. Each has room for one more `Lanes` at its end. */
+    /* Two rows of `from`. */
+    uint32_t *old_rows;
+    /* The latest rows that were resized across: as many as one new row needs, and one more. */
+    uint32_t *ring;
     uint32_t *sums;
 } Resizing;
 
@@ -58,7 +61,7 @@ INLINE void store_pixel(uint32_t *place, Lanes sum) {
     *(Lanes *)place = (sum | (Lanes)(sum > 255)) & 255;
 }
 
-/* Two rows at a time, which share the loads of the weights. */
+/* Resizes two rows at a time, so that each weight is loaded once for both. */
 INLINE void resize_across(Resizing job, int64_t row) {
     int64_t channels = job.from.channels, values = job.from.width * channels, room = row_room(job.from);
     for (int64_t each = 0; each < 2; each++) {

@@ -1,4 +1,5 @@
-/* Decoded bytes to their places in batches. */
+/* Copies decoded bytes to their places in batches, which is called scattering. The loops that expand sparse rows,
+ * interleave columns and pad ragged rows are here too. */
 #include <string.h>
 
 #include "kernel.h"
@@ -9,15 +10,16 @@
 
 enum {
     LINE = 64,
-    /* Targets that are smaller together may stay in the processor's cache until they are used. */
+    /* If all targets together are smaller than this, they may stay in the processor's cache until they are used.
+     * Larger ones are written with streaming stores, which bypass the cache. */
     STREAMED_BYTES = 4 << 20,
-    /* A shorter copy is mostly its two partial lines. */
+    /* A shorter copy is not streamed, because it consists mostly of the two partial cache lines at its ends. */
     SHORTEST_STREAM = 4 * LINE,
-    /* How many ranges ahead their partial lines are asked for. */
+    /* The partial cache lines of a range are prefetched this many ranges ahead. */
     PREFETCH_AHEAD = 8,
 };
 
-/* Copying. `size` counts the bytes that are written, which are twice those that are read if uint16 `widens`. */
+/* Copying. `size` counts the bytes that are written. If `widens`, uint16 becomes int32, so half as many are read. */
 
 static inline void copy_plainly(uint8_t *to, const uint8_t *from, size_t size, bool widens) {
     if (!widens) {
@@ -34,7 +36,7 @@ static inline void copy_plainly(uint8_t *to, const uint8_t *from, size_t size, b
 
 #ifdef X86_64
 
-/* AMD's processors from Zen 4 on write part of a line past the cache faster than they fetch it. */
+/* On AMD's processors from Zen 4 on, streaming part of a cache line is faster than fetching that line. */
 static inline bool streams_ends(void) { return HAS_AVX512 && __builtin_cpu_is("amd"); }
 
 static inline void copy_end(uint8_t *to, const uint8_t *from, size_t size, bool widens) {
@@ -49,7 +51,8 @@ static inline void copy_end(uint8_t *to, const uint8_t *from, size_t size, bool 
     }
 }
 
-/* Writes past the cache, which spares reading each line from memory first. Narrower stores take twice as long. */
+/* Copies with streaming stores, which save reading each cache line from memory first. Stores of less than 32 bytes
+ * would take twice as long. */
 __attribute__((target("avx2"))) static void stream(uint8_t *to, const uint8_t *from, size_t size, bool widens) {
     size_t done = -(uintptr_t)to % LINE;
     copy_end(to, from, done, widens);
@@ -80,7 +83,7 @@ void finish_stores(void) {}
 #endif
 
 static inline void copy(uint8_t *to, const uint8_t *from, size_t size, bool streams) {
-    /* Labels and sparse values are too short to be worth a call. */
+    /* Labels and sparse values are so short that a call of memcpy would take longer than the copy. */
     if (size == 4) memcpy(to, from, 4);
     else if (size == 8) memcpy(to, from, 8);
     else if (streams && size >= SHORTEST_STREAM) stream(to, from, size, false);
@@ -119,7 +122,8 @@ void prepare_placement(Placement *placement) {
     int64_t end = edges[placement->target_count];
     placement->streams = is_worth_streaming(end * wide_bytes);
 
-    /* The top bits of a place lead to its target or to one shortly before, which spares a search for each row. */
+    /* A table gives, for the top bits of a place, its target or one shortly before that. This saves a search for
+     * each row. */
     placement->guess_shift = 0;
     while (end >> placement->guess_shift >= TARGET_GUESSES) placement->guess_shift++;
     int32_t target = 0;
@@ -149,7 +153,7 @@ int64_t first_range_from(const Placement *placement, int64_t entry) {
     return low;
 }
 
-/* A line that is only partly written is read first, so it is fetched while other rows are copied. */
+/* A cache line that is only partly written has to be read first, so it is prefetched while other rows are copied. */
 static inline void prefetch_ends(const Placement *placement, int64_t range) {
     const int64_t count = placement->stops ? (uint64_t)placement->stops[range] - placement->starts[range] : 1;
     const uint8_t *first = target_bytes(placement, placement->places[range], count);
@@ -216,7 +220,7 @@ bool expand(const SparseRows *sparse, uint8_t *blank, uint8_t *out) {
     static const uint8_t zero[32];
     if (value_bytes > (int64_t)sizeof zero) return false;
 
-    /* A row is built in the cache and then written once, instead of being zeroed in memory and visited again. */
+    /* Each row is built in the cache and then written once. Zeroing the output first would visit its memory twice. */
     for (int64_t row = 0; row < sparse->rows; row++) {
         int64_t start = sparse->offsets[row], stop = sparse->offsets[row + 1];
         if (start < 0 || stop < start || stop > sparse->value_count) return false;
@@ -237,7 +241,8 @@ static inline int64_t marked_of_size(const void *columns, int64_t size, int64_t 
     for (int64_t place = 0; place < count; place++) {
         const uint64_t column = size == 2 ? ((const uint16_t *)columns)[place] : ((const uint32_t *)columns)[place];
         if (column >= (uint64_t)marks.size) return -1;
-        /* Without a branch, which could not be predicted: the next place overwrites one that is not wanted. */
+        /* This avoids a branch that could not be predicted. A place that is not wanted is overwritten by the next
+         * one. */
         out[found] = place;
         found += marks.bytes[column] & 1;
     }
@@ -256,14 +261,16 @@ static inline void interleave_tiles(
     const uint8_t *const *columns, int64_t width, int64_t rows, int64_t size, uint8_t *out
 ) {
     const int64_t row_bytes = width * size;
-    /* The rows of a tile stay in the processor's cache until every column has been written to them. */
+    /* Rows are filled in groups, each of which stays in the processor's cache until all columns have been written to
+     * it. */
     const int64_t tile = larger(SHORTEST_TILE, TILE_BYTES / row_bytes);
     for (int64_t start = 0; start < rows; start += tile) {
         const int64_t stop = smaller(rows, start + tile);
         for (int64_t column = 0; column < width; column++) {
             const uint8_t *from = columns[column];
             uint8_t *to = out + column * size;
-            /* The processor cannot follow so many columns, so each asks for its share of the next tile. */
+            /* The processor cannot prefetch so many columns by itself, so each column prefetches its share of the
+             * next group. */
             const int64_t share = (smaller(rows, stop + tile) - stop) * size;
             for (int64_t byte = 0; byte < share; byte += LINE) {
                 __builtin_prefetch(from + stop * size + byte);

@@ -1,22 +1,25 @@
-/* The steps of planning that touch every row. Each is one call, because each call gives the GIL away. */
+/* The steps of planning a read or an order that touch every row. Each step is a single call, because every call
+ * releases the GIL and then has to wait for it. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernel.h"
 
 enum {
-    /* The counts of one digit stay in the fastest cache. */
+    /* With digits of this many bits, the table of counts stays in the processor's fastest cache. */
     MOST_DIGIT_BITS = 11,
     /* Fewer keys are quicker to sort by insertion alone. */
     FEWEST_FOR_RADIX = 48,
-    /* Of random keys that are sorted by so many more bits than it takes to count them, few are out of order. */
+    /* Random keys are radix-sorted by this many more bits than it takes to count them. Few are then still out of
+     * order. */
     SPARE_BITS = 5,
     SKIPPED_AT_ONCE = 16,
 };
 
 static int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
 
-/* A stable sort by `bits` bits from `lowest` up. The two arrays take turns, and the one with the result is returned. */
+/* A stable sort by `bits` bits, from bit `lowest` up. It sorts back and forth between the two arrays, and returns
+ * the one that has the result. */
 static uint64_t *radix_sort(uint64_t *from, uint64_t *to, int64_t count, int lowest, int bits) {
     for (int passes = (bits + MOST_DIGIT_BITS - 1) / MOST_DIGIT_BITS; passes > 0; passes--) {
         const int digit_bits = bits / passes;
@@ -50,7 +53,8 @@ bool sort_with_places(const int64_t *values, int64_t count, int64_t *sorted, int
     int place_bits = bit_length(count - 1);
     if (count > UINT32_MAX || value_bits + place_bits > 63) return false;
 
-    /* A value carries its place in its low bits, and the two results take turns as room for the passes. */
+    /* Each value is tagged with its position in its low bits. The two output arrays serve as the sort's working
+     * memory. */
     uint64_t *tagged = (uint64_t *)sorted;
     for (int64_t i = 0; i < count; i++) tagged[i] = ((uint64_t)values[i] - (uint64_t)least) << place_bits | i;
     tagged = radix_sort(tagged, (uint64_t *)places, count, place_bits, value_bits);

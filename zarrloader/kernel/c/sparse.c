@@ -1,12 +1,13 @@
-/* Dense rows to sparse ones. */
+/* Converts dense rows to compressed sparse rows. */
 #include <string.h>
 
 #include "kernel.h"
 
 enum { LINE = 64, PREFETCHED_VALUES = 1024 };
 
-/* Without `sparse.values`, it only counts each row's values, at the next row's offset. Otherwise it puts each value at
-   its row's offset, and moves that on. Places ascend, so following the line that they are in spares a division. */
+/* Visits the marked values. If `sparse.values` is NULL, it only counts each row's values, in the next row's offset.
+ * Otherwise it stores each value at its row's offset, and advances that offset. A line is a row or a column,
+ * whichever the matrix is stored by. Keeping track of the current line saves a division for each value. */
 static inline __attribute__((always_inline)) void visit(MarkedValues dense, int64_t size, SparseTarget sparse) {
     const int64_t line_length = dense.by_column ? sparse.rows : dense.count / sparse.rows;
     int64_t line = 0, line_start = 0;
@@ -51,7 +52,7 @@ bool sparsify(const MarkedValues *dense, const SparseTarget *sparse) {
         case 8: visit(*dense, 8, *sparse); break;
         default: visit(*dense, dense->value_bytes, *sparse);
     }
-    /* Each offset has moved on to the next one's place. */
+    /* Each offset has advanced to where the next row begins, so they are all moved up by one. */
     memmove(offsets + 1, offsets, sparse->rows * sizeof *offsets);
     offsets[0] = 0;
     return true;

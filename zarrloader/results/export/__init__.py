@@ -1,1 +1,1 @@
-"""Fields of some rows as files of other formats, and as an AnnData."""
+"""Exports the fields of some rows to files of other formats, or to an AnnData in memory. ``job.py`` has the steps."""

@@ -1,4 +1,7 @@
-"""Where each field goes in an AnnData, in a file or in memory."""
+"""Decides where each field goes in an AnnData: in ``X``, ``layers``, ``raw``, ``obsm`` or ``obs``.
+
+Both the export to ``.h5ad`` and ``to_anndata`` follow this.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from zarrloader.results.export.selection import ROW_FIELD, ExportedRows, has_nul
 from zarrloader.store.schema import SOURCE_FILE, Field, categories_path
 from zarrloader.store.store import Store
 
-#: What ingest calls AnnData's X, its raw.X, and an index without a name.
+#: The names that an ingest gives AnnData's X, its raw.X, and an index without a name.
 _X, _RAW, _OBS_NAMES = "x", "raw_x", "obs_names"
 _NAMES_CELLS = re.compile(r"obs_names|barcodes?|cells?([_ ]?(ids?|names?|barcodes?))?", re.IGNORECASE)
 _LONGEST_NAME = 200
@@ -20,7 +23,7 @@ _NAMES_AN_EMBEDDING = re.compile(r"^X_|(?i:embed|latent|pca|umap|tsne)")
 
 
 class Genes(NamedTuple):
-    """A small data frame: what describes the genes."""
+    """The index and the columns of an AnnData's ``var``."""
 
     names: Array
     columns: dict[str, Array]
@@ -32,12 +35,12 @@ class AnnDataPlaces(NamedTuple):
     raw: Field | None
     obsm: list[Field]
     obs: list[Field]
-    #: Its values are ``obs_names``. It is the rows' numbers where the sources had no names.
+    #: The field that becomes ``obs_names``. If the sources had no names for their cells, it is the row numbers.
     names: Field
 
     @property
     def index_name(self) -> str | None:
-        """pandas takes a name for ambiguous if both the index and a column have it."""
+        """The name for the index of ``obs``. It is None if a column has that name too, which pandas finds ambiguous."""
         return None if self.names in self.obs or self.names.name == _OBS_NAMES else self.names.name
 
 
@@ -66,7 +69,11 @@ def places_of(selection: ExportedRows) -> AnnDataPlaces:
 
 
 def _main_matrix(store: Store) -> Field | None:
-    """It is a matter of the store, so that an embedding stays one when it is exported alone."""
+    """The field that plays the part of ``X``.
+
+    It is chosen among all the store's fields, and not only the exported ones, so that an embedding that is exported
+    alone still goes to ``obsm``.
+    """
     matrices = [each for each in store.fields.values() if len(each.shape) == 1 and each.layout != "ragged"]
     ingested = [each for each in matrices if each.kind == "number" and each.name not in store.catalogue.added]
     return min(
@@ -84,17 +91,17 @@ def _has_the_columns_of(main: Field, field: Field, store: Store) -> bool:
     own, genes = store.features(field.name), store.features(main.name)
     if own is not None:
         return genes is not None and np.array_equal(own, genes)
-    # A source's layers have the genes' names. A model's output for each gene has only their number.
+    # An ingested layer would have had the genes' names. A model's output for each gene has only the right width.
     could_have_names = genes is not None and field.name not in store.catalogue.added
     return not could_have_names and not _NAMES_AN_EMBEDDING.search(field.name)
 
 
 def _cell_names(selection: ExportedRows, main: Field | None) -> tuple[Field, bool]:
-    """The field that was the sources' index, which a store does not record, and whether that is certain."""
+    """The field that was probably the sources' index, and whether that is certain. A store does not record it."""
     store = selection.store
     scalars = [each for each in store.fields.values() if not each.shape and each.name not in store.catalogue.added]
     named = sorted((each for each in scalars if _NAMES_CELLS.fullmatch(each.name)), key=lambda f: f.name != _OBS_NAMES)
-    # An AnnData's index comes before its columns, whatever its name.
+    # An ingest puts an AnnData's index before its columns, whatever the index is called.
     first = scalars[:1] if main and store.features(main.name) is not None else []
     is_h5ad = store.arrays[categories_path(SOURCE_FILE)].slice(0, 1)[0].endswith(".h5ad")
     for field in (each for each in (first + named if is_h5ad else named + first) if each.kind == "text"):
@@ -113,12 +120,12 @@ def genes_of(store: Store, matrix: Field | None) -> Genes:
         return Genes(np.zeros(0, TEXT), {})
     main = _main_matrix(store)
     if main and matrix.name != _RAW and _has_the_columns_of(main, matrix, store):
-        matrix = main  # which has the names and the columns, also where only a layer is exported
+        matrix = main  # it has the genes' names and columns, even if only a layer is exported
     names = store.axis_labels(matrix, 0)
     return Genes(as_names(np.arange(matrix.shape[0]) if names is None else names), store.feature_columns(matrix))
 
 
 def column_names(store: Store, places: AnnDataPlaces) -> dict[str, Array]:
-    """For ``uns``, since an array in ``obsm`` has no room for them."""
+    """The feature names of the arrays in ``obsm``. They go to ``uns``, since ``obsm`` has no place for them."""
     found = {f"{field.name}_features": store.features(field.name) for field in places.obsm}
     return {key: names for key, names in found.items() if names is not None}

@@ -1,4 +1,8 @@
-"""The folder that an export writes to, and which of its files may be replaced."""
+"""``ExportFolder``, which writes an export's files, and decides which existing files they may replace.
+
+Without ``force``, a file is replaced only if it is an unchanged earlier export (see ``storage/marks.py``) and is none
+of the repository's sources.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from zarrloader.storage.draft_file import DraftFile
 from zarrloader.storage.outputs import HOLDS_SOMETHING_ELSE, NOTHING_WRITTEN, obstacle_at
 from zarrloader.store.store import Store
 
-#: How often a file is looked at that others keep replacing, as the ranks of one job do.
+#: How often a file is examined again if it changes meanwhile. The ranks of one job may all be exporting to it.
 _MOST_LOOKS = 20
 
 
@@ -27,7 +31,7 @@ class ExportFolder:
         self.storage, self._format, self._store, self._force = storage, format, store, force
 
     def write(self, name: str, selection: ExportedRows) -> None:
-        """Write a file whole or not at all. One that has these bytes already is left as it is."""
+        """Write a file whole or not at all. If a file with the same bytes exists, it is left as it is."""
         self._require_apart_from_npy_sources(name)
         if self._format.has_mark:
             self._is_written(name, None)  # a file that is in the way stops the export before the work
@@ -36,7 +40,7 @@ class ExportFolder:
                 draft.publish()
 
     def require_free(self, name: str, selection: ExportedRows) -> None:
-        """Raise what ``write`` would, and write nothing."""
+        """Raise the error that ``write`` would raise, without writing the file."""
         if self._is_written(name, None) is None:
             with DraftFile(self.storage, name) as draft:
                 self._is_written(name, self._filled(draft, selection))
@@ -48,9 +52,9 @@ class ExportFolder:
         return draft.file
 
     def _is_written(self, name: str, new: IO[bytes] | None) -> bool | None:
-        """Whether the file has the new bytes already. Raises if it has others, and must be kept.
+        """Whether the file already has the ``new`` bytes. Raises if it has other bytes and must not be replaced.
 
-        Without the new bytes, the answer is None if the file may be in the way.
+        If ``new`` is None, the answer may be None too, which means that only the new bytes can decide.
         """
         path = self.storage.name(name)
         if not self.storage.remote and (cause := obstacle_at(path, self._force)):
@@ -98,7 +102,7 @@ class ExportFolder:
 
     @cached_property
     def _sources(self) -> set[tuple[str, int | None]]:
-        """By their names and sizes, since their folder may have been moved. No size is recorded of a label table."""
+        """The base name and the size of each source, since its folder may have moved. A label table's size is None."""
         record = SourceRecord.of(self._store)
         tables = [(table, None) for recipe in record.recipes for table in recipe.labels]
         files = [(source.path, source.size) for source in record.sources]

@@ -1,4 +1,4 @@
-"""Paths such as ``out/{id}.npy``, which name a file for each row by its fields."""
+"""``FilePattern``, which turns a path such as ``out/{id}.npy`` into a file name for each row, from the row's fields."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from zarrloader.results.export.selection import ROW_FIELD, ExportedRows, as_iso
 from zarrloader.store.schema import ROW, Field
 from zarrloader.text import suggest
 
-#: What would make a path, a hidden file, a glob or another URL of a value, and the sign with which those are spelt out.
+#: The characters of a value that are percent-encoded. They would make the name a path, a hidden file, a glob or another
+#: URL. ``%`` itself is among them.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|#%\[\]]|\A[. ]|[. ]\Z')
 _ZERO_PADDING = re.compile(r"(0[1-9][0-9]?d?)?")
-#: File systems allow 255, and the name of a temporary file adds to it.
+#: File systems allow 255 bytes, but the name of the temporary file is longer than the final one.
 _MOST_NAME_BYTES = 230
 _USE_ROW_NUMBERS = f"Name the files by other fields, or by {{{ROW}}}, which is the row's number."
 
@@ -32,7 +33,7 @@ class FilePattern:
             parts = list(string.Formatter().parse(path))
         except ValueError:
             raise UsageError(f"The braces in {path!r} do not pair up. Write a literal one as {{{{ or }}}}.") from None
-        #: The text around the placeholders, and each placeholder's field and least number of digits.
+        #: The texts around the placeholders, and for each placeholder its field and its least number of digits.
         self._texts: list[str] = [""]
         self._placeholders: list[tuple[Field, int]] = []
         for text, name, padding, conversion in parts:
@@ -47,7 +48,7 @@ class FilePattern:
         #: The folder that holds all the files.
         self.folder = folder + slash or "."
         self.fields = list(dict.fromkeys(field for field, _ in self._placeholders))
-        #: Of the only file, if there are no placeholders.
+        #: The name of the only file, if there are no placeholders.
         self.name = self._texts[0]
         if any({".", ".."} & set(text.split("/")[1:-1]) or "//" in text for text in self._texts):
             raise UsageError(f"In {path!r}, a folder after the first braces is `.`, `..` or empty. Leave it out.")
@@ -84,7 +85,10 @@ class FilePattern:
         return [_UNSAFE.sub(_spelt_out, str(value)) for value in values]
 
     def require_a_name_for_each_row(self) -> None:
-        """Names count as equal if they are to macOS or Windows, since the files may be copied there."""
+        """Raise if two rows would get the same name, as macOS or Windows compares names.
+
+        The files may be copied there.
+        """
         hashes = np.empty(self._selection.count, np.uint64)
         for place, (row, name) in enumerate(self.names()):
             if max(map(len, name.encode(errors="surrogatepass").split(b"/"))) > _MOST_NAME_BYTES:

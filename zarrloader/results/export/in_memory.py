@@ -1,4 +1,4 @@
-"""``to_anndata``."""
+"""Builds the AnnData that ``to_anndata`` returns, with all its rows in memory."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def to_anndata(manifest: CommittedManifest, split: str | None, fields: Any) -> A
         if field.kind == "category":
             texts, new_codes = selection.categories(field)
             return pd.Categorical.from_codes(new_codes[stored.to_dense()], texts)
-        # Much of scanpy takes SciPy's matrices, and not yet its arrays.
+        # Much of scanpy accepts SciPy's sparse matrices, but not yet its sparse arrays.
         return scipy.sparse.csr_matrix(stored.native()) if field.layout == "sparse" else stored.native()
 
     def var(matrix: Field | None) -> Any:

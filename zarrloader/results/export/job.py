@@ -1,4 +1,4 @@
-"""``export`` from start to finish."""
+"""Runs ``export`` from start to finish: chooses the format, checks that it can hold the fields, and writes the files."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from zarrloader.storage.parallel import parallel_map
 from zarrloader.store.schema import PROVENANCE, Field
 from zarrloader.text import listing, notice, plural
 
-#: Files for single rows that are written at a time. Each mostly waits for the disk or the bucket.
+#: If each row gets a file, several are written at a time, since each mostly waits for the disk or the bucket.
 _LEAST_THREADS, _MOST_BYTES_AT_A_TIME = 4, 8 * SLAB_BYTES
 
 
@@ -55,7 +55,7 @@ def export(
         pattern = FilePattern(path, selection)
         notice(f"The export leaves out the {plural(len(empty), 'row')} without a value of {name}.")
 
-    # The repository's options are for its own kind of bucket.
+    # The repository's storage options are passed on only if the export goes to the same kind of bucket.
     has_same_options = protocol_of(store.storage.url) in ("", protocol_of(path))
     storage = open_storage(pattern.folder, storage_options if has_same_options else None)
     destination = ExportFolder(storage, format, store, force)

@@ -1,4 +1,4 @@
-"""The rows and fields that are exported, read a bounded portion at a time."""
+"""``ExportedRows``, the rows and fields of an export, which every format reads a few MB at a time."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ from zarrloader.store.layouts.base import EntryKind
 from zarrloader.store.schema import ROW, Field, sample_bytes
 from zarrloader.store.store import Store
 
-#: The rows' numbers, which are read like a field.
+#: A pretend field for the row numbers, so that formats can read them like any other field.
 ROW_FIELD = Field(ROW, (), np.dtype(np.int64))
 #: A slab has about this many bytes, or one row if that is larger.
 SLAB_BYTES = 8 << 20
 _MOST_SLAB_ROWS = 1 << 16
-#: The length of texts is only estimated, so a slab has no more than a few of their chunks.
+#: The length of texts is only estimated, so a slab has at most this many chunks of them.
 _MOST_TEXT_CHUNKS = 4
-#: The store keeps a field sparse wherever that saves room, as for one-hot labels. Up to this width, a format that has
-#: only an awkward way to leave out zeros compresses them instead.
+#: The store makes a field sparse wherever that saves space, as for one-hot labels. Up to this width, such a field is
+#: exported dense and compressed, because Parquet and ``.npz`` have only awkward ways to leave out zeros.
 _WIDEST_EXPANDED = 1024
 _TIME_UNITS = ("s", "ms", "us", "ns")
 
@@ -47,10 +47,10 @@ class TextSurvey(NamedTuple):
 class ExportedRows:
     store: Store
     fields: Sequence[Field]
-    #: Gives the rows' numbers in ascending order, some at a time.
+    #: A function that gives the row numbers in ascending order, some at a time.
     numbers: Callable[[], Iterable[Array]]
     count: int
-    #: For a format that holds them: all, unless fields were named.
+    #: The static arrays to export, if the format can hold them. They are all the store's, unless fields were named.
     statics: Sequence[Static] = ()
     #: Whether each row gets a file of its own.
     file_for_each_row: bool = False
@@ -72,13 +72,13 @@ class ExportedRows:
         return replace(self, numbers=lambda: [np.array([row], np.int64)], count=1)
 
     def without(self, rows: Array) -> ExportedRows:
-        """``rows`` are some of its own."""
+        """The selection without some of its rows."""
         return replace(
             self, numbers=lambda: (np.setdiff1d(each, rows) for each in self.numbers()), count=self.count - len(rows)
         )
 
     def slabs(self, fields: Sequence[Field], expanded: Sequence[Field] = ()) -> Iterator[Slab]:
-        """The rows as they are stored. ``expanded`` are the fields that the caller will make dense."""
+        """The rows as they are stored, in slabs. The size of a slab allows for making the ``expanded`` fields dense."""
         texts = [self.store.specs(each)[0].chunk_rows * _MOST_TEXT_CHUNKS for each in fields if each.kind == "text"]
         dense = {each.name for each in expanded}
         for many in self.numbers():
@@ -104,7 +104,7 @@ class ExportedRows:
         return (layout.row_bytes(0) + self._entries(field, rows) * entry_bytes).astype(np.int64)
 
     def _entries(self, field: Field, rows: Array) -> Array:
-        """How many values each row of a sparse or ragged field has stored."""
+        """The number of stored entries in each of these rows of a sparse or ragged field."""
         path = next(role.path for role in layout_of(field).arrays if role.entry_kind is EntryKind.OFFSET)
         starts, stops = self.store.arrays[path].take(np.concatenate([rows, rows + 1])).reshape(2, -1)
         return stops - starts
@@ -113,7 +113,7 @@ class ExportedRows:
         return sum(int(self._entries(field, rows).sum()) for rows in self.values(ROW_FIELD))
 
     def indptr(self, field: Field) -> Iterator[Array]:
-        """That of the rows' CSR matrix, in portions."""
+        """The ``indptr`` of a sparse field's exported rows, some at a time."""
         yield (ends := np.zeros(1, np.int64))
         for rows in self.values(ROW_FIELD):
             yield (ends := ends[-1] + np.cumsum(self._entries(field, rows)))
@@ -122,20 +122,20 @@ class ExportedRows:
         return (slab[field.name] for slab in self.slabs([field]))
 
     def values(self, field: Field) -> Iterator[Array]:
-        """A field whose samples have one shape, in dense portions, with categories as their text."""
+        """The values of a field that is not ragged, as dense arrays of some rows each. Categories come as text."""
         return (self.decoded(field, slab[field.name]) for slab in self.slabs([field], expanded=[field]))
 
     def decoded(self, field: Field, rows: Rows) -> Array:
         values = rows.to_dense()
         if field.kind != "category":
             return values
-        # Store.decode copies the whole vocabulary, which may have a file's name for each of millions of rows.
+        # `Store.decode` is not used, because it copies all the categories, which may be millions of file names.
         texts = np.full(len(values), None, TEXT)
         texts[values >= 0] = self.store.categories(field.name)[values[values >= 0]]
         return texts
 
     def categories(self, field: Field) -> tuple[Array, Array]:
-        """The categories without those that have been erased, and what each stored code becomes, -1 included."""
+        """The categories that are not erased, and each stored code's new code. The last of those is for the code -1."""
         texts = self.store.categories(field.name)
         kept = np.array(
             [not is_hidden(text) for text in texts] if len(self.store.erased) else [True] * len(texts), bool
@@ -143,7 +143,7 @@ class ExportedRows:
         return texts[kept], np.append(np.cumsum(kept) - 1, -1).astype(np.int32)
 
     def survey(self, field: Field) -> TextSurvey:
-        """Of a field of text or categories."""
+        """Go through a field of text or categories once, and note what a format needs to know of it beforehand."""
         if field.name not in self._surveys:
             longest, has_missing, has_empty, has_nul = 0, False, False, False
             for values in self.values(field):
@@ -165,7 +165,7 @@ def _are_several(names: object) -> bool:
 
 
 def exact_time_unit(portions: Iterable[Array]) -> str:
-    """Seconds, or the longest of their fractions in which all these times are whole numbers."""
+    """The coarsest of seconds, milliseconds, microseconds and nanoseconds in which all these times are whole numbers."""
     units = list(_TIME_UNITS)
     for times in portions:
         present = times[~np.isnat(times)]
@@ -180,7 +180,7 @@ def as_iso(times: Array, unit: str) -> Array:
         texts = np.datetime_as_string(times.astype(f"M8[{unit}]")).astype(TEXT)
         texts[np.isnat(times)] = None
         return texts
-    # Spelt in this way, a negative duration does not begin with a minus, which would make a formula of it.
+    # In ISO 8601, a negative duration does not begin with a minus, which a spreadsheet would take for a formula.
     return text_array([None if np.isnat(each) else pd.Timedelta(each).isoformat() for each in times])
 
 
@@ -196,7 +196,7 @@ def stays_sparse(field: Field) -> bool:
     return field.layout == "sparse" and field.shape[0] > _WIDEST_EXPANDED
 
 
-# Why several formats cannot hold a field
+# Reasons why a format cannot hold a field, which several formats share
 
 
 def varies_in_size(field: Field) -> str | None:

@@ -1,4 +1,7 @@
-"""The names and coordinates of the results' axes."""
+"""Gives the results of ``map`` the names and coordinates of the input axes that they correspond to.
+
+If a function turns (lat, lon) into a result of the same sizes, that result lies on the same grid in xarray.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,8 @@ from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
 
-#: A single last axis is too easily as long as an embedding by chance.
+#: A result takes its last axes from an input's only if at least this many match. A single axis could easily be as long
+#: as an embedding by chance.
 _FEWEST_TRAILING_AXES = 2
 
 
@@ -23,7 +27,7 @@ class _ResultAxis(NamedTuple):
     name: str | None
     size: int | None
     labels: Array | None = None
-    #: Whether it is the store's dimension of that name, whole and in its order.
+    #: Whether this is the store's dimension of that name, complete and in its stored order.
     is_stored: bool = False
 
     def equals(self, other: _ResultAxis) -> bool:
@@ -33,9 +37,9 @@ class _ResultAxis(NamedTuple):
 
 
 def with_axes(specs: Sequence[FieldSpec], inputs: InputBatches, store: Store) -> list[FieldSpec]:
-    """``store`` is the one that gets the results."""
+    """The specs with their axes named. ``store`` is the state that the results will be added to."""
     source = inputs.source
-    # Earlier results come in batches by default, and must not cost the next ones their names.
+    # Batches include earlier results by default. Those are consulted last, so that they do not make the axes ambiguous.
     unasked = [key for key in source.fields if key in store.catalogue.added and key not in inputs.spec.needed]
     entries = [axes for key in source.fields if key not in unasked for axes in _axes_in_batch(source, key)]
     others = [axes for key in unasked for axes in _axes_in_batch(source, key)]
@@ -50,7 +54,10 @@ def with_axes(specs: Sequence[FieldSpec], inputs: InputBatches, store: Store) ->
 
 
 def names_in_batch(source: StoreSource, key: str) -> dict[int, str | None]:
-    """By their stored numbers, the axes that a key's rows have. One that has a dimension is named after that."""
+    """The name of each axis that a key has in a batch, by the axis's stored number.
+
+    It is the dimension's name, if any.
+    """
     field, given = source.fields[key], source.selection(key).given
     if key in source.samples.own_fields or is_encoded(field):
         return {axis.number: axis.name for axis in given}
@@ -59,7 +66,7 @@ def names_in_batch(source: StoreSource, key: str) -> dict[int, str | None]:
 
 
 def _axes_in_batch(source: StoreSource, key: str) -> list[list[_ResultAxis]]:
-    """Those of a sample, and where that has several rows, also those of one row."""
+    """The axes that a key has in one sample. If a sample has several rows, the axes of one row are listed too."""
     row = []
     for axis, name in zip(source.selection(key).given, names_in_batch(source, key).values()):
         row.append(_ResultAxis(name, axis.size, axis.labels if name else None, is_stored=axis.chosen is None))
@@ -69,7 +76,7 @@ def _axes_in_batch(source: StoreSource, key: str) -> list[list[_ResultAxis]]:
 
 
 def _inferred(shape: Shape, entries: list[list[_ResultAxis]]) -> list[_ResultAxis]:
-    """From the entries that have this shape, or else from those that end in the most of its sizes."""
+    """Infer a result's axes from the inputs that have its shape, or else from those whose last sizes match best."""
 
     def ending_like(length: int) -> list[list[_ResultAxis]]:
         endings = (axes[len(axes) - length :] for axes in entries if len(axes) >= length)
@@ -80,14 +87,14 @@ def _inferred(shape: Shape, entries: list[list[_ResultAxis]]) -> list[_ResultAxi
         alike = alike or ending_like(length)
     named = []
     for axes in zip(*alike):
-        # An entry that has no name for an axis contradicts none.
+        # An input that has no name for an axis does not contradict the others.
         first, *others = [axis for axis in axes if axis.name] or axes[:1]
         named.append(first if all(map(first.equals, others)) else _ResultAxis(None, first.size))
     return [*(_ResultAxis(None, size) for size in shape[: len(shape) - len(named)]), *named]
 
 
 def _own_axes(spec: FieldSpec, entries: list[list[_ResultAxis]]) -> list[_ResultAxis]:
-    """An axis that is only named has the coordinate that it has in the batch."""
+    """The axes of a result that names them. An axis without a coordinate gets the one that it has in the batch."""
     statics = spec.grid.statics if spec.grid else ()
     coordinates = {each.name: each.values for each in statics if each.axes == (each.name,)}
     axes = []
@@ -124,7 +131,7 @@ def _placed(spec: FieldSpec, axes: list[_ResultAxis], store: Store) -> FieldSpec
 
 
 def _name_in(store: Store, axis: _ResultAxis, key: str) -> str | None:
-    """A dimension has one coordinate, so an axis with other labels than the stored one gets a number."""
+    """The name under which to store an axis. If the store's axis of that name has other labels, it gets a number."""
     if axis.name is None or axis.size is None or axis.is_stored:
         return axis.name
     others = [field for field in store.fields.values() if field.name != key]

@@ -1,4 +1,7 @@
-"""Make a row, or any box of it, from the overlapping patches that cover it. Nothing here reads or writes."""
+"""Blends the results for overlapping patches into a whole row, or into any box of it. This module does no I/O.
+
+Floats are averaged with weights that fall off towards a patch's edges. Other values come from the nearest patch.
+"""
 
 from __future__ import annotations
 
@@ -13,17 +16,17 @@ import numpy as np
 
 from zarrloader.arrays import Array, Box, DType, lengths_of, spans, whole_box
 
-#: Weights follow a Gaussian, and a patch is so many of its standard deviations wide, as in nnU-Net.
+#: The weights follow a Gaussian. A patch is this many of its standard deviations wide, as in nnU-Net.
 _DEVIATIONS_IN_A_PATCH = 8
 
 
 class Overlap(NamedTuple):
-    """What one patch gives to a box."""
+    """The part that one patch and a box have in common, as slices of each."""
 
     patch: int
     in_patch: Box
     in_box: Box
-    #: For the axes along which other patches give values too. Each is shaped to broadcast.
+    #: The patch's weights along each axis on which other patches overlap it too. They are shaped to broadcast.
     weights: tuple[Array, ...]
 
 
@@ -38,12 +41,12 @@ class _AxisOverlap(NamedTuple):
 
 @dataclass(frozen=True)
 class Covering:
-    """The grid of patches over one row. Along an axis that is not patched, there is one patch of the row's size."""
+    """The grid of patches that covers one row. Along an axis that is not patched, one patch spans the whole row."""
 
     shape: tuple[int, ...]
     patch_shape: tuple[int, ...]
     dtype: DType
-    #: For each axis: where patches begin, in ascending order, and by how much the numbers of two neighbours differ.
+    #: For each axis: where the patches begin, in ascending order, and the difference between two neighbours' numbers.
     origins: tuple[Array, ...]
     steps: tuple[int, ...]
 
@@ -51,7 +54,10 @@ class Covering:
     def of(
         cls, sizes: Iterable[int], origins: Array, axes: tuple[int, ...], patch_shape: tuple[int, ...], dtype: DType
     ) -> Covering:
-        """``sizes`` are the row's along ``axes``. ``origins`` has a line for each patch of the grid, in C order."""
+        """``sizes`` are the row's sizes along ``axes``.
+
+        ``origins`` has a line for each patch of the grid, in C order.
+        """
         along = {axis: np.unique(column) for axis, column in zip(axes, origins.T)}
         counts, sizes_by_axis = [len(each) for each in along.values()], dict(zip(axes, sizes))
         assert math.prod(counts) == len(origins), "the patches are no grid"
@@ -66,7 +72,7 @@ class Covering:
         )
 
     def cell(self, patch: int) -> Box:
-        """From a patch's origin to those of the next ones. No later patch gives values to it."""
+        """The box from a patch's origin up to the origins of the next patches. No later patch overlaps that box."""
         box = []
         for origins, step, size in zip(self.origins, self.steps, self.shape):
             place = patch // step % len(origins) if step else 0
@@ -74,7 +80,10 @@ class Covering:
         return tuple(box)
 
     def overlaps(self, box: Box) -> Iterator[Overlap]:
-        """Their order and their weights do not depend on the box, so neither does the last bit of any value."""
+        """The patches that overlap a box.
+
+        Their order and weights are the same for any box, so a value is always blended to exactly the same bits.
+        """
         along = _weighted if self.dtype.kind in "fc" else _nearest
         for stretches in product(*map(along, self.origins, self.patch_shape, box)):
             places, in_patch, in_box, weights = zip(*stretches)
@@ -84,13 +93,16 @@ class Covering:
             yield Overlap(sum(map(int.__mul__, places, self.steps)), in_patch, in_box, tuple(shaped))
 
     def blend_rows(self, patches: Array, count: int) -> Array:
-        """Several rows at once, from the patches of each in turn."""
+        """Blend ``count`` whole rows at once. ``patches`` has all the patches of each row in turn."""
         patches, box = patches.reshape(count, -1, *self.patch_shape), whole_box(self.shape)
         given = ((each, patches[:, each.patch][:, *each.in_patch]) for each in self.overlaps(box))
         return self.blend(box, given, count)
 
     def blend(self, box: Box, given: Iterable[tuple[Overlap, Array]], *rows: int) -> Array:
-        """``given`` has each of the box's overlaps in turn, with the patch's values there."""
+        """Blend one box.
+
+        ``given`` has each of the box's ``overlaps`` in turn, with the patch's values in that overlap.
+        """
         shape = (*rows, *lengths_of(box))
         latest, mean = np.empty(shape, self.dtype), np.zeros(shape, complex if self.dtype.kind == "c" else float)
         is_set, differs = np.zeros(shape, bool), np.zeros(shape, bool)
@@ -102,14 +114,15 @@ class Covering:
                     is_set[where] = True
                     mean[where] += values * reduce(np.multiply, weights)
                 latest[where] = values
-            # A mean of equal values may be rounded to another, so it is taken only where the patches disagree.
+            # A mean of equal values may be rounded to another value, so the mean is used only where the patches
+            # disagree.
             if differs.any():
                 np.copyto(latest, mean, "same_kind", differs & (latest == latest))
         return latest
 
 
 def bands(box: Box, most_values: int) -> Iterator[Box]:
-    """Smaller boxes whose values, one after another, are the box's in C order."""
+    """Cut a box into smaller ones whose values, one box after another, are those of the whole in C order."""
     shape = lengths_of(box)
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most_values)
     for before in product(*(range(each.start, each.stop) for each in box[:axis])):
@@ -118,7 +131,7 @@ def bands(box: Box, most_values: int) -> Iterator[Box]:
 
 
 def _reaching(origins: Array, size: int, span: slice) -> range:
-    """The places of the patches that have values in a span."""
+    """The positions, along one axis, of the patches that overlap a span."""
     return range(*np.searchsorted(origins, [span.start - size + 1, span.stop]))
 
 
@@ -128,7 +141,7 @@ def _axis_overlap(place: int, origin: int, start: int, stop: int, span: slice) -
 
 
 def _nearest(origins: Array, size: int, span: slice) -> list[_AxisOverlap]:
-    """Each value comes from the patch whose centre is nearest, and of two from the earlier."""
+    """Divide a span so that each value comes from the patch whose centre is nearest. The earlier patch wins a tie."""
     places = _reaching(origins, size, span)
     starts = origins[places.start : places.stop].tolist()
     edges = [span.start, *((one + other + size + 1) // 2 for one, other in pairwise(starts)), span.stop]
@@ -139,7 +152,7 @@ def _nearest(origins: Array, size: int, span: slice) -> list[_AxisOverlap]:
 
 
 def _weighted(origins: Array, size: int, span: slice) -> list[_AxisOverlap]:
-    """The weights of each value add up to one along every axis, and so their products do."""
+    """Weight the patches along a span. A value's weights add up to 1 along each axis, and so do their products."""
     places = _reaching(origins, size, span)
     starts = origins[places.start : places.stop].tolist()
     stretches = [_axis_overlap(place, origin, origin, origin + size, span) for place, origin in zip(places, starts)]

@@ -1,4 +1,4 @@
-"""What the files of other calls say: of earlier ones, of other ranks and of other jobs."""
+"""Reads the files of the other calls of ``map`` on a repository: earlier calls, other ranks and other jobs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from zarrloader.store import unfinished_results as files
 from zarrloader.store.staging import RESULTS
 from zarrloader.store.store import Store
 
-#: Launchers give these the same values on all ranks of a job, and other values in a job beside it.
+#: Launchers give these variables the same values on all ranks of a job, and other values in a job that runs beside it.
 _JOB_VARIABLES = ("MASTER_PORT", "SLURM_JOB_ID")
 _LONGEST_PAUSE_SECONDS = 1.0
 
@@ -31,18 +31,18 @@ running_here: set[str] = set()
 
 @dataclass(frozen=True)
 class MapTask:
-    """What a call computes, as its record says."""
+    """What a call of ``map`` computes. The call saves this as its record, for other calls to read."""
 
-    #: The id of the store's first state.
+    #: The data id of the store's first state, which identifies the repository.
     data: str
     split: str
-    #: One more than the last sample's id, and a digest of the samples.
+    #: One more than the last sample's id, and a digest of which samples there are.
     end: int
     samples: str
-    #: The editions of the fields that are read, and of those that the results go to, when the call began.
+    #: The editions that the input fields and the result fields had when the call began. A new field's is None.
     inputs: dict[str, int | None]
     results: dict[str, int | None]
-    #: Equal on the ranks of one job.
+    #: A digest that is equal on all ranks of one job.
     job: str
     rank: int
 
@@ -63,7 +63,10 @@ class MapTask:
         )
 
     def can_use(self, other: MapTask, inputs: InputBatches) -> bool:
-        """Whether the other's results are for the samples at the same positions, as they are after an append too."""
+        """Whether the other call has the same samples at the same positions.
+
+        It still does if rows were appended since.
+        """
         return (
             (self.data, self.results.keys()) == (other.data, other.results.keys())
             and all(self.inputs.get(name, edition) == edition for name, edition in other.inputs.items())
@@ -72,7 +75,7 @@ class MapTask:
         )
 
     def is_other_rank(self, other: MapTask) -> bool:
-        """Whether the other may be another rank of this job."""
+        """Whether the other call may be another rank of this job."""
         return (self.job, self.samples) == (other.job, other.samples) and self.rank != other.rank
 
 
@@ -84,26 +87,30 @@ def _digest(inputs: InputBatches, end: int) -> str:
 
 @dataclass(eq=False)
 class MapCall:
+    """A call of ``map``, as its files show it. A position counts the samples of the pass, in store order."""
+
     token: str
     task: MapTask
     #: The positions at which each of its parts begins and ends.
     parts: list[tuple[int, int]] = field(default_factory=list)
-    #: What its files looked like, and when this process last saw that change.
+    #: A summary of the call's files, and when this process last saw that summary change.
     stamp: object = None
     progressed: float = 0.0
     is_committed: bool = False
 
 
 class OtherCalls:
+    """Lists the calls that have files in the repository, and finds out whether they are still running."""
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
-        #: None stands for a folder that is not ours.
+        #: The calls by token. None stands for a folder that is not ours.
         self._calls: dict[str, MapCall | None] = {}
-        #: The keys of parts that are passed over, because they have turned out to be damaged.
+        #: The keys of the parts that are ignored, because they have turned out to be damaged.
         self.unreadable: set[str] = set()
 
     def look(self) -> list[MapCall]:
-        """Every call that has a record now, this one included."""
+        """Read the current state of every call that has a record, including this one."""
         folders: dict[str, dict[str, str]] = defaultdict(dict)
         for key, entry in self.storage.list(RESULTS).items():
             token, _, name = key.removeprefix(f"{RESULTS}/").partition("/")
@@ -127,11 +134,14 @@ class OtherCalls:
         return None
 
     def was_killed(self, call: MapCall) -> bool:
-        """Of a call that is not running."""
+        """Whether a call that is not running was killed or interrupted. One that failed has deleted its holder."""
         return files.read_holder(self.storage, call.token) is not None
 
     def is_running(self, call: MapCall, wait: bool = False) -> bool:
-        """A call on another machine may have been killed a moment ago. ``wait`` waits until it shows which."""
+        """Whether a call is alive. If it is on another machine, it may have been killed a moment ago.
+
+        With ``wait``, this then waits until the call either renews its holder or lets it expire.
+        """
         holder = first = files.read_holder(self.storage, call.token)
         while wait and holder and holder == first and holder.alive and holder.host != socket.gethostname():
             pause(_LONGEST_PAUSE_SECONDS)
@@ -140,11 +150,11 @@ class OtherCalls:
             return False
         if holder.host != socket.gethostname():
             return True
-        # A container that is started again has the same host name, and gives out the same process ids.
+        # Our own process id proves nothing. A restarted container has the same host name, and gives out the same ids.
         return call.token in running_here if holder.pid == os.getpid() else not _is_zombie(holder.pid)
 
     def release(self, calls: list[MapCall]) -> None:
-        """Their results are no longer needed. A call that is running is told so, and deletes its files itself."""
+        """Delete the files of calls whose results are no longer needed. A running call is told to delete its own."""
         names = files.files_by_call(self.storage) if calls else {}
 
         def release(call: MapCall) -> None:
@@ -157,7 +167,7 @@ class OtherCalls:
 
 
 def _is_zombie(pid: int) -> bool:
-    """A process that was killed keeps its id until its parent has waited for it."""
+    """Whether a process has ended, but still has its id because its parent has not yet waited for it."""
     with suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
     return False

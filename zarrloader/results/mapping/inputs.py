@@ -1,4 +1,4 @@
-"""The batches that the function is given. They are the same on every rank and on any world size."""
+"""Reads the batches that ``map`` gives the function. They are the same whatever the rank and the world size."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ from zarrloader.store.schema import sample_bytes
 from zarrloader.text import optional_number, suggest
 
 _ALONE = Ranks(0, 1)
-#: By default a batch has so many samples, or patches of so many values in all. That is two of 96 x 96 x 96.
+#: The default batch size. A batch of patches has at most ``_VALUES_IN_PATCHES`` values, or two patches of 96 cubed.
 _BATCH_SIZE, _VALUES_IN_PATCHES = 256, 2 << 20
-#: A model is slower than the reading of patches, so little is read ahead.
+#: A model is slower than reading patches is, so little needs to be read ahead.
 _MEMORY_FOR_PATCHES, _BATCHES_IN_MEMORY = 64 << 20, 6
 _IN_ORDER, _ONCE = "reads in store order", "takes each sample once"
-#: For each option that has no meaning here: the values that say nothing, and what ``map`` does instead.
+#: The loader options that have no meaning for ``map``: the values that are harmless, and what ``map`` does instead.
 _WITHOUT_MEANING: Mapping[str, tuple[tuple[Any, ...], str]] = {
     "shuffle": ((None, False), _IN_ORDER),
     "group_by_length": ((None, False), _IN_ORDER),
@@ -66,13 +66,13 @@ class _GivenSteps(TokenSteps):
 
 
 class _SomeBatches(FixedBatching):
-    """Makes a pass of some consecutive batches of the whole."""
+    """Makes a loader's pass consist of only some consecutive batches of the whole."""
 
-    #: The positions at which those batches begin, and that at which the last ends.
+    #: The positions at which those batches begin, followed by the position at which the last one ends.
     edges: Array
 
     def steps(self, ranks: Ranks, place: EpochPosition, size: int) -> Steps:
-        # A loader may read ahead into its next epoch, which nobody wants here. So that has a single batch.
+        # A loader may read ahead into its next epoch, which is wasted here. So later epochs get just one batch.
         edges = self.edges[-2:] if place.epoch else self.edges
         return _steps_between(edges, self.batch_size, place.epoch)
 
@@ -99,7 +99,7 @@ def _chain_for(manifest: CommittedManifest, request: LoaderRequest) -> Chain:
 
 
 class InputBatches:
-    """The batches of one pass in store order, by number.
+    """The batches of one pass in store order. Any range of them can be read by number.
 
     Attributes
     ----------
@@ -109,7 +109,7 @@ class InputBatches:
 
     def __init__(self, manifest: CommittedManifest, request: LoaderRequest) -> None:
         self.ranks = RankChoice(request.rank, request.world_size).resolve()
-        # The loader runs as if it were alone, but shares the cores with the other ranks.
+        # The loader runs as if there were no other ranks, but it must still share the cores with them.
         threads = ResourceOptions(optional_number(request.threads, "threads", 1)).thread_count(self.ranks.world_size)
         self._chain = _chain_for(manifest, replace(request, threads=threads))
         (self.source,) = self._chain.sources.values()
@@ -124,7 +124,7 @@ class InputBatches:
         self._stream = BatchStream(self._chain, RankChoice(0, 1))
 
     def rows(self, first: int, stop: int) -> Iterator[Array]:
-        """For each of some batches, the rows that its results belong to."""
+        """For each batch from ``first`` up to ``stop``, the rows that its results belong to."""
         steps = _steps_between(self.edges[first : stop + 1], self._batching.batch_size)
         return PassRows(self._chain.order, steps).batches()
 
@@ -134,7 +134,10 @@ class InputBatches:
         return self._stream.iterate(self.spec)
 
     def within(self, stretches: list[tuple[int, int]]) -> Array:
-        """Whether each batch lies wholly in some stretches of positions, which may touch or overlap."""
+        """A mask of the batches that lie completely within some ranges of positions.
+
+        The ranges may touch or overlap.
+        """
         joined: list[list[int]] = []
         for start, stop in sorted(stretches):
             if joined and start <= joined[-1][1]:
@@ -147,5 +150,5 @@ class InputBatches:
         return found
 
     def close(self) -> None:
-        """Free the loader's threads and memory. More batches can still be asked for."""
+        """Free the loader's threads and memory. Batches can still be read afterwards."""
         self._stream.close()

@@ -1,8 +1,8 @@
-"""``map`` from start to finish.
+"""Runs ``map`` from start to finish.
 
-Every call keeps its results in a folder of its own, without the lease. It uses those of another call, or those that are
-stored, only once some of their batches have come out the same again. Whichever call finds all batches finished takes
-the lease, and commits them as ``add_fields`` does.
+Every call saves its results in a folder of its own, without taking the lease. It may use the results of another call,
+or those that are stored already, but only after it has computed some of their batches again and got the same values.
+Whichever call finds that all batches are finished takes the lease, and commits them as ``add_fields`` does.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 def map_batches(
     manifest: CommittedManifest, function: Callable[[Batch], Any], may_replace: bool, options: Mapping[str, Any]
 ) -> Store:
-    """Return the store that has the results."""
+    """Run the function over the batches, and return the store that has the results."""
     if not callable(function):
         raise UsageError(f"map takes a function of a batch first, and not a {type(function).__name__}.")
     with closing(InputBatches(manifest, checked_request(options))) as inputs:
@@ -58,7 +58,9 @@ def map_batches(
 
 
 class _MapRun:
-    #: The newest state that this call has seen, and the entry of the root that it had then.
+    """One call of ``map``."""
+
+    #: The newest state that this call has seen, and the size and stamp that the root had at that time.
     _store: Store
     _root: ObjectInfo | None
 
@@ -70,7 +72,8 @@ class _MapRun:
         self._own = OwnCall(self._storage, self._task, self._inputs.count // self._inputs.ranks.world_size)
         self._others = OtherCalls(self._storage)
         self._usable = UsableCalls(self._task, runner, self._others)
-        #: Whether the store has the results of each batch, and the editions of their fields for which that holds.
+        #: A mask of the batches whose results are in the store, and the editions of the fields for which that was
+        #: found.
         self._stored, self._compared = np.zeros(self._inputs.count, bool), self._task.results
 
     def run(self) -> Store:
@@ -81,7 +84,7 @@ class _MapRun:
             notice(f"The results in {listing(self._task.results)} are stored already, so nothing was changed.")
             self._clean_up([])
             return self._store
-        # A model may take hours over its batches, so what the first shows is reported now.
+        # A model may take hours over all the batches, so any error that the first batch shows is raised now.
         every_sample = self._inputs.samples.members.mask(0, self._store.rows)
         require_fitting(self._given(every_sample, lambda: self._runner.batch(0)), self._store, self._may_replace)
         try:
@@ -101,7 +104,7 @@ class _MapRun:
         return self._store
 
     def _work(self, show: Callable[[int], None]) -> None:
-        """Until the results are committed, by this call or by another."""
+        """Compute batches and wait for other ranks, until this call or another has committed the results."""
         usable, count, longest_pause = self._usable, self._inputs.count, _FIRST_PAUSE_SECONDS
         calls = self._look()
         resumed = usable.finished_by(usable.to_resume(calls, self._may_replace))
@@ -111,7 +114,8 @@ class _MapRun:
         while not self._own.is_committed:
             missing = ~(self._stored | usable.finished_by([self._own.call, *calls]))
             show(done := count - int(missing.sum()))
-            # Whoever has changed the fields may be about to say that this call's results are among theirs.
+            # If another call has changed the fields, it may have used our results. Taking the lease waits until it says
+            # so.
             if done == count or self._have_fields_changed():
                 if self._commit():
                     return
@@ -131,13 +135,14 @@ class _MapRun:
             if not own.add(position, batch, results.types):
                 return True
             show(count)
-            return self._storage.stat(ROOT) == self._root  # otherwise rows may have been erased
+            # If the root has changed, rows may have been erased, so we stop and look.
+            return self._storage.stat(ROOT) == self._root
 
         self._runner.run(wanted, take)
         own.flush()
 
     def _look(self) -> list[MapCall]:
-        """The other calls whose parts count."""
+        """Update our view of the repository, and return the other calls whose parts may be used."""
         calls = self._others.look()
         self._own.follow(calls)
         if self._storage.stat(ROOT) != self._root:
@@ -164,7 +169,8 @@ class _MapRun:
 
     def _compare_with_store(self) -> None:
         self._compared = editions(self._store, self._compared)
-        # Under replace, only another rank of this job is believed to have run this very function.
+        # With replace=True, the stored values may be those of another function. Only another rank of this job is
+        # trusted to have run this very one.
         if self._may_replace and self._inputs.ranks.world_size == 1:
             return
         stored = self._stored_results()
@@ -180,7 +186,10 @@ class _MapRun:
                 self._own.discard()
 
     def _given(self, has_value: Array, first: Callable[[], NumberedRows]) -> GivenValues:
-        """``first`` is called once the results have the types that the stored fields ask of them."""
+        """Describe the results for the commit.
+
+        ``first`` gives the first ones, and is called after their types are final.
+        """
         stored, given = self._stored_results(), GivenValues([], has_value, {}, comes_in_parts=True)
         if self._may_replace and given.lacking(self._store):
             given.replaced_whole = stored.replaceable_whole()
@@ -193,11 +202,13 @@ class _MapRun:
     # Committing
 
     def _commit(self) -> bool:
-        """Return whether the store has the results. If not, there is more to compute."""
+        """Try to commit, and return whether the store now has the results. If not, there is more to compute."""
         self._inputs.close()
         with Executors() as executors, transaction_for_fields(self._storage) as transaction:
             self._opened.require_in_place()
-            self._root = None  # what is committed must go by the very newest state, whatever a listing's stamps say
+            # This forces a fresh look, since the commit needs the very newest state even if the root's stamp is
+            # unchanged.
+            self._root = None
             calls = self._look()
             if self._own.is_committed:
                 return True
@@ -213,11 +224,12 @@ class _MapRun:
             except PartLost as lost:
                 if self._storage.stat(lost.key) is not None:
                     if self._own.call.token in lost.key:
-                        raise  # computing it again would not help where the storage damages what it is given
+                        # Our own part is damaged, so the storage is at fault, and computing it again would not help.
+                        raise
                     self._others.unreadable.add(lost.key)
                 return False
             self._store = transaction.committed or self._store
-            # Under the lease, so that the next rank to get it finds that it has nothing to do.
+            # This is done under the lease, so that the next rank to get the lease finds that it has nothing to do.
             self._clean_up(used)
         return True
 
@@ -232,13 +244,14 @@ class _MapRun:
         if not has_value.any():
             return
         given, stored = self._given(has_value, parts.first), self._stored_results()
-        # Under replace, a field either stays as it is or gets every one of the new values.
+        # With replace=True, a field stays as it is only if all the new values are close to it. Otherwise it gets them
+        # all.
         kept = [name for name in stored.names if not self._may_replace or all(map(partial(stored.has, name), parts))]
         parts = replace(parts, adjust=partial(stored.without_noise, names=kept))
         commit_given(transaction, given, parts, self._may_replace, executors)
 
     def _clean_up(self, used: list[MapCall]) -> None:
-        """Delete the parts that were used, and what ended calls have left for these fields that nobody can use."""
+        """Delete the parts that were used, and the unusable files that ended calls have left for these fields."""
         with after_commit("deleting the intermediate files"):
             useless = [call for call in self._others.look() if call not in used and self._is_useless(call)]
             self._others.release([*used, *useless])

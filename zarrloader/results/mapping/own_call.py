@@ -1,4 +1,4 @@
-"""This call's files in the repository."""
+"""``OwnCall``, which writes the files of this call of ``map``: its record, its signs of life and its results."""
 
 from __future__ import annotations
 
@@ -21,19 +21,19 @@ from zarrloader.store.ownership import in_the_way
 from zarrloader.store.staging import RESULTS, STAGING
 from zarrloader.writing.spool import NumberedRows
 
-#: A part has at most so large a share of a rank's batches, so many bytes and the work of so many seconds.
+#: A part is saved once it has a sixteenth of the rank's batches, or this many bytes, or this many seconds of work.
 _PARTS_OF_A_RANK, _PART_BYTES, _PART_SECONDS = 16, 16 << 20, 60
-#: A smaller part is written to a disk in less time than it takes to hand it to another thread.
+#: A smaller part is written to a disk directly, which takes less time than handing it to another thread.
 _SMALL_PART_BYTES = 1 << 20
-#: How often the call shows that it is alive, and that it gets on.
+#: How often the call shows that it is alive, and how often that it is making progress.
 _RENEW_SECONDS, _PROGRESS_SECONDS = 5.0, 1.5
 _ATTEMPTS = 3
-#: What holds a batch's values, which outweighs them where batches are tiny.
+#: The memory of the Python objects around a result. It exceeds that of the values if batches are tiny.
 _BYTES_BESIDE_VALUES = 1000
 
 
 class OwnCall:
-    """Keeps this call's results in the repository as they come, a part at a time."""
+    """Saves this call's results in the repository as they are computed, one part at a time."""
 
     def __init__(self, storage: Storage, task: MapTask, batches_of_a_rank: int) -> None:
         self._storage, self._holder = storage, LeaseHolder.this_thread("map")
@@ -51,6 +51,7 @@ class OwnCall:
         self._renewer = threading.Thread(target=self._keep_renewing, name="zarrloader", daemon=True)
 
     def announce(self) -> None:
+        """Write the call's record, and start showing that the call is alive."""
         storage = self._storage
         storage.require_writable()
         for folder in () if storage.remote else (STAGING, RESULTS):
@@ -65,7 +66,8 @@ class OwnCall:
             try:
                 files.write_record(self._storage, self.call.token, asdict(self.call.task))
                 return self._renew(time.time())
-            except StorageError as error:  # a writer that leaves removes the staging folder if it is empty
+            # A writer that finishes removes the staging folder if it is empty.
+            except StorageError as error:
                 if not attempts_left or not isinstance(error.__cause__, FileNotFoundError):
                     raise
 
@@ -81,15 +83,15 @@ class OwnCall:
                 self._renew(time.time())
 
     def follow(self, calls: list[MapCall]) -> None:
-        """Take note of what other writers have done to these files. An erase deletes the parts."""
+        """Update this call from a listing, since others may change its files. An erase, for one, deletes its parts."""
         found = next((call for call in calls if call.token == self.call.token), None)
         self.call.parts = list(found.parts) if found else []
         self.is_committed = found is not None and found.is_committed
-        if found is None:  # this call was suspended for so long that it was taken for dead
+        if found is None:  # this call was suspended for so long that another took it for dead
             self._write_record()
 
     def add(self, start: int, batch: NumberedRows, types: Mapping[str, ResultType]) -> bool:
-        """Take the results from a position on. Return whether anything has been written."""
+        """Take the results of the batch that begins at position ``start``. Return whether any file was written."""
         if has_saved := bool(self._waiting) and (start != self._stop or types is not self._types):
             self._save()
         if not self._waiting:
@@ -99,7 +101,7 @@ class OwnCall:
         for rows in batch.slab.values():
             self._waiting_bytes += rows.nbytes + _BYTES_BESIDE_VALUES
         now = time.monotonic()
-        # A bucket takes long over each part, and is then given fewer.
+        # A part is not due while the last is still being written, so a slow bucket gets fewer and larger parts.
         is_due = len(self._waiting) >= self._batches_in_part and (self._writing is None or self._writing.done())
         if is_due or self._waiting_bytes >= _PART_BYTES or now - self._saved_at > _PART_SECONDS:
             self._save()
@@ -137,7 +139,10 @@ class OwnCall:
         self._wait_for_writer()
 
     def leave_results(self, was_interrupted: bool) -> None:
-        """For the next call to go on from. An interrupted call counts as killed."""
+        """End the call, and leave its results for the next call to resume from.
+
+        An interrupted call counts as killed.
+        """
         try:
             with suppress(ZarrloaderError):
                 self.flush()
@@ -152,7 +157,7 @@ class OwnCall:
                 self._storage.delete([files.key_of(self.call.token, files.HOLDER)])
 
     def discard(self) -> None:
-        """What a failure leaves here goes with the next commit of these fields."""
+        """End the call and delete its files. If that fails, the next commit of these fields deletes them."""
         self._end()
         with suppress(ZarrloaderError):
             if names := files.files_by_call(self._storage).get(self.call.token):

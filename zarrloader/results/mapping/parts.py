@@ -1,6 +1,7 @@
-"""The file that holds the results of some consecutive batches.
+"""Writes and reads a part: the file in which a call of ``map`` saves the results of some consecutive batches.
 
-It has a header in JSON, the arrays end to end, and a checksum. It is not compressed, so that any stretch can be read.
+A part has a header in JSON, then the arrays end to end, and then a checksum. It is not compressed, so that any range of
+a large result can be read alone.
 """
 
 from __future__ import annotations
@@ -22,18 +23,18 @@ from zarrloader.storage import Storage
 from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.spool import NumberedRows
 
-#: The header's size and checksum.
+#: A part begins with the size and the checksum of its header.
 _START = struct.Struct("<QQ")
 _CHECKSUM_BYTES = 8
-#: Every array begins at a multiple of this, so that it can be used where it lies.
+#: Every array begins at a multiple of this, so that it can be used without being copied.
 _ALIGNMENT = 16
 _HEADER_BYTES = 4096
-#: Smaller arrays are joined before they are written, which is quicker than handing each to the system.
+#: Smaller arrays are joined before they are written, which is quicker than passing each one to the system.
 _LARGE_BYTES = 16 << 10
 
 
 class PartLost(StoreError):
-    """A part has been deleted or damaged, as by a power cut. Its results can be computed again."""
+    """A part has been deleted or damaged, perhaps by a power cut. Its results can be computed again."""
 
     def __init__(self, storage: Storage, key: str) -> None:
         super().__init__(f"The intermediate file {storage.name(key)} cannot be read back. Run the same call again.")
@@ -66,7 +67,7 @@ def _padded(buffers: list[Any]) -> list[Any]:
 
 
 def _arrays_of(batches: list[Rows]) -> tuple[str, list[list[Array]]]:
-    """The name of their container, and its arrays, each in consecutive portions."""
+    """The name of the rows' container, and that container's arrays. Each array is a list of consecutive pieces."""
     if type(batches[0]) is Dense:
         return "dense", [[rows.to_dense() for rows in batches]]
     rows = concatenate(batches)
@@ -103,19 +104,19 @@ def read_part(storage: Storage, key: str) -> tuple[NumberedRows, dict[str, Resul
 
 
 def offsets_of_results(storage: Storage, key: str) -> dict[str, int]:
-    """Check a part whose results are all dense, and return where each begins."""
+    """Check a part whose results are all dense, and return the offset at which each result begins."""
     header, offsets, _ = _contents(storage, key)
     return dict(zip(header["results"], offsets[1:], strict=True))
 
 
 def read_bytes(storage: Storage, key: str, start: int, count: int) -> bytes:
-    """Of a part that has been checked."""
+    """Read some bytes of a part, without any check. ``offsets_of_results`` must have checked the part."""
     with _checked(storage, key), storage.open(key) as reader:
         return reader.read(start, count)
 
 
 def _contents(storage: Storage, key: str) -> tuple[dict[str, Any], list[int], list[Array]]:
-    """The header, where each array begins, and the arrays."""
+    """Read and check a part. Return its header, the offset of each array, and the arrays."""
     with _checked(storage, key):
         data = memoryview(storage.read(key))
         if xxh3_64(data[:-_CHECKSUM_BYTES]).digest() != data[-_CHECKSUM_BYTES:]:
@@ -138,7 +139,7 @@ def _checked(storage: Storage, key: str) -> Iterator[None]:
 
 
 def _header(data: Any) -> tuple[dict[str, Any], int]:
-    """With the place at which it ends."""
+    """The header, and the offset at which it ends."""
     size, checksum = _START.unpack_from(data)
     header = bytes(data[_START.size : _START.size + size])
     if xxh3_64_intdigest(header) != checksum:

@@ -1,4 +1,4 @@
-"""Runs the user's function over batches."""
+"""``FunctionRunner``, which calls the user's function on batches and converts what it returns."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from zarrloader.writing.spool import NumberedRows
 
 
 class FunctionRunner:
-    """Only a result tells which fields a call is about, so making this computes the first batch."""
+    """Creating a runner computes the first batch, because only a result shows which fields the call will make."""
 
     def __init__(self, function: Callable[[Batch], Any], inputs: InputBatches) -> None:
         self._function, self.inputs, self.results = function, inputs, ResultConverter()
@@ -35,7 +35,7 @@ class FunctionRunner:
 
     @property
     def specs(self) -> dict[str, FieldSpec]:
-        """By key, the field that the results so far would make."""
+        """For each key, the field that the results so far would make."""
         return self.stitching.specs if self.stitching else {key: each.spec for key, each in self.results.types.items()}
 
     def batch(self, number: int) -> NumberedRows:
@@ -45,7 +45,7 @@ class FunctionRunner:
         return NumberedRows(rows, self.results.in_latest_types(slab, types))
 
     def run(self, numbers: range, take: Callable[[int, NumberedRows], bool]) -> None:
-        """Give ``take`` the results of each batch and their position, for as long as it returns True."""
+        """Compute some batches. ``take`` gets each one's position and results, and stops the run by returning False."""
         if numbers.start == 0:
             numbers = numbers[1:] if take(0, self.batch(0)) else range(0)
         if not numbers:
@@ -66,13 +66,15 @@ class FunctionRunner:
         names = () if self.inputs.spec.is_transformed else batch if self._has_patches else self._categorical
         given = {key: (batch[key], batch[key].tobytes()) for key in names if isinstance(batch.get(key), np.ndarray)}
         if origins := self.inputs.spec.key_fields:
-            with providing_key_fields(origins):  # so that statistics fit the values that the function computes, too
+            # This lets `standardise` check the arrays that the function gives it.
+            with providing_key_fields(origins):
                 result = self._function(batch)
         else:
             result = self._function(batch)
         self.longest_seconds = max(self.longest_seconds, time.monotonic() - began)
         for name, (values, before) in given.items() if isinstance(result, dict) else ():
-            # A function may return its batch with a further key. The codes and patches that it got are no result.
+            # A function may return its whole batch with a further key. Category codes and patches that come back
+            # unchanged are not results, so they are dropped.
             if result.get(name) is values and values.tobytes() == before:
                 result = {key: each for key, each in result.items() if key != name}
         slab = self.results.slab_of(result, rows)

@@ -1,4 +1,4 @@
-"""The saved results of some calls, read back in the order of their rows."""
+"""Reads the results that some calls of ``map`` have saved, in the order of their rows, for the commit."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ _PARTS_AHEAD, _THREADS_FOR_A_DISK = 4, 2
 
 
 class _PartSlice(NamedTuple):
-    """The entries of a part that are used."""
+    """The key of a part, and the slice of its entries that is used."""
 
     key: str
     entries: slice
 
 
 def part_slices(calls: Sequence[MapCall], start: int, stop: int) -> list[_PartSlice]:
-    """Two calls may have computed the same samples, and each is taken once."""
+    """The parts that hold a range of positions. If two calls have computed the same sample, it is taken only once."""
     found = []
     for low, high, token in sorted((*part, call.token) for call in calls for part in call.parts):
         if max(low, start) < min(high, stop):
@@ -48,7 +48,7 @@ def _read(storage: Storage, results: ResultConverter, portion: _PartSlice) -> Nu
 
 
 def join_types(storage: Storage, results: ResultConverter, call: MapCall, start: int, stop: int) -> None:
-    """Results in lists may have sizes in another call's parts that this call has not met."""
+    """Widen the types in ``results`` to fit another call's parts, which may have sizes that this call has not seen."""
     keys = [portion.key for portion in part_slices([call], start, stop)]
     for types in parallel_map(partial(read_types, storage), keys, min(len(keys), storage.threads)):
         results.join(types, "in a batch that was computed earlier or by another rank")
@@ -64,13 +64,16 @@ def saved_batch(
 
 @dataclass(frozen=True)
 class SavedResults:
-    """Takes the place of the spool of ``add_fields``."""
+    """The results of ``calls`` as an ``InRowOrder``.
+
+    It serves the commit in place of the spool that ``add_fields`` has.
+    """
 
     storage: Storage
     results: ResultConverter
     samples: Samples
     calls: Sequence[MapCall]
-    #: Is applied to each part as it is read.
+    #: A function that is applied to each part as it is read.
     adjust: Callable[[NumberedRows], NumberedRows] = lambda part: part
 
     @property
@@ -89,14 +92,14 @@ class SavedResults:
 
     @property
     def _saved(self) -> Array:
-        """A mask over the positions."""
+        """A mask of the positions whose results are saved."""
         found = np.zeros(self.samples.rows, bool)
         for start, stop in (part for call in self.calls for part in call.parts):
             found[start:stop] = True
         return found
 
     def rows_with_values(self, rows: int) -> Array:
-        """A mask over a store of so many rows."""
+        """A mask of the rows that get a result, for a store of this many rows."""
         found = self.samples.members.mask(0, rows)
         found[found.copy()] = self._saved
         return found
@@ -105,7 +108,8 @@ class SavedResults:
         assert start == 0
         for part in self:
             first, end = int(part.numbers[0]), int(part.numbers[-1]) + 1
-            if start < first and is_streamed(part.slab):  # beside other rows, it would have to be held
+            # A streamed row must be alone in its range, or it would be loaded whole.
+            if start < first and is_streamed(part.slab):
                 yield start, (start := first), None
             yield start, end, part
             start = end

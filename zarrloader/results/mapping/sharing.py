@@ -1,8 +1,8 @@
-"""Which batches a rank computes next.
+"""Divides the batches of a ``map`` among the ranks, and says which ones this rank computes next.
 
-Each rank has a share of consecutive batches. No rank depends on another: the share of one that shows no progress is
-taken over a little at a time, whether that rank is late, dead, stuck, or never calls at all. If it was only slow, some
-batches are computed twice.
+Each rank has a share of consecutive batches, but no rank depends on another. If a rank shows no progress, the others
+take over its share a little at a time, whether it is late, dead or stuck, or never calls ``map`` at all. If it was only
+slow, some batches are computed twice.
 """
 
 from __future__ import annotations
@@ -19,15 +19,15 @@ from zarrloader.results.mapping.calls import MapCall
 from zarrloader.store.lease import PATIENCE_SECONDS
 from zarrloader.text import notice
 
-#: A share is taken over in so many steps. Before each, the rank looks whether the owner has turned up.
+#: A share is taken over in this many steps. Before each step, the rank checks whether the owner has turned up.
 _STEPS_IN_SHARE = 8
-#: Where batches are slow, a rank is given the time of so many to show progress.
+#: If batches are slow, a rank gets the time of this many batches to show progress.
 _BATCHES_OF_PATIENCE = 3
 
 
 class RankShares:
     def __init__(self, unfinished: Array, ranks: Ranks) -> None:
-        """``unfinished`` says which batches are left by the store and by the calls that have ended."""
+        """``unfinished`` is a mask of the batches that neither the store nor any ended call has the results of."""
         self._rank, self._world_size, _ = ranks
         numbers = np.append(np.flatnonzero(unfinished), len(unfinished))
         inner = numbers[-((1 - len(numbers)) * np.arange(1, self._world_size) // self._world_size)].tolist()
@@ -36,7 +36,10 @@ class RankShares:
         self._began, self._has_said_so = time.monotonic(), False
 
     def next_batches(self, missing: Array, others: Sequence[MapCall], batch_seconds: float) -> range:
-        """It is empty if all that is missing belongs to ranks that are at work. ``others`` are their calls."""
+        """The batches to compute next. ``others`` are the other ranks' calls.
+
+        The range is empty if all the ``missing`` batches belong to ranks that are making progress.
+        """
         if own := _first_stretch(missing, *self._shares[self._rank]):
             return own
         progressed = [self._began] * self._world_size
@@ -46,7 +49,7 @@ class RankShares:
         for rank, (low, high) in enumerate(self._shares):
             if progressed[rank] < deadline and missing[low:high].any():
                 self._say_once(rank)
-                # Ranks that take over one share begin at different places in it.
+                # If several ranks take over the same share, they begin at different places in it.
                 start = low + (high - low) * self._rank // self._world_size
                 return (_first_stretch(missing, start, high) or _first_stretch(missing, low, high))[: self._step]
         return range(0)

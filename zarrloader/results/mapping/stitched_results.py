@@ -1,4 +1,4 @@
-"""The saved results for patches, read back as whole rows."""
+"""Reads the saved results for patches, and blends them into whole rows for the commit."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ from zarrloader.rows.streamed import is_large
 from zarrloader.storage.parallel import parallel_map
 from zarrloader.writing.spool import NumberedRows
 
-#: Small rows are stitched together until their patches take so many bytes.
+#: Small rows are stitched several at a time, until their patches take this many bytes.
 _BYTES_AT_ONCE = 8 << 20
-#: A large row is blended in bands of so many values, each of which takes some 25 bytes meanwhile.
+#: A large row is blended in bands of this many values. Each value takes some 25 bytes while that is done.
 _BAND_VALUES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class StitchedResults(SavedResults):
-    """It has only the rows of which the calls have every patch."""
+    """Gives whole rows in place of patches. It leaves out the rows of which any patch is missing."""
 
     stitching: Stitching
-    #: For the parts that have been checked, where each result's values begin.
+    #: For each part whose checksum has been checked: the offset at which each result's values begin.
     _checked: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @cached_property
@@ -50,7 +50,7 @@ class StitchedResults(SavedResults):
         return next(iter(self))
 
     def _groups(self) -> list[Array]:
-        """Consecutive rows, of which a large one is alone."""
+        """The rows in groups of consecutive ones that are stitched together. A large row is in a group of its own."""
         places, first_bytes = self._places, self.stitching.first_positions * self.stitching.patch_bytes
         starts, are_large = first_bytes[places], np.vectorize(is_large)(np.diff(first_bytes)[places])
         is_apart = (np.diff(places) > 1) | (np.diff(starts // _BYTES_AT_ONCE) > 0) | are_large[1:] | are_large[:-1]
@@ -89,7 +89,7 @@ class StitchedResults(SavedResults):
         return row if is_large(row.nbytes) else row.in_memory()
 
     def _bands(self, covering: Covering, locations: list[tuple[str, int]], box: Box) -> Iterator[Array]:
-        """A band takes only a stretch of each patch, so no more than that is read."""
+        """Blend a box of a large row, band by band. Of each patch, only the bytes that a band needs are read."""
         shape, dtype, threads = covering.patch_shape, covering.dtype, self.storage.threads
         strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
 

@@ -1,4 +1,8 @@
-"""What the results for patches become in a row: a whole array, or an entry for each patch."""
+"""Works out what the results for a row's patches become: one whole array, or a list with an entry for each patch.
+
+A result that has the patch's axes, such as a segmentation, is blended into an array of the row's size. Any other, such
+as a class, is stored for each patch.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +26,14 @@ from zarrloader.writing.specs import FieldSpec
 
 
 class _PatchResult(NamedTuple):
-    #: Of one patch's result.
+    #: The spec of the result for one patch.
     spec: FieldSpec
-    #: For each axis of the patch that the result has, its place in the result. Without any, nothing is blended.
+    #: For each axis of the patch that the result has too, its position in the result. If empty, nothing is blended.
     axes: Mapping[int, int]
 
 
 class Stitching:
-    """Rows are given by their places among ``rows``.
+    """How the results for patches lie in their rows. The methods name a row by its ``place``, an index into ``rows``.
 
     Attributes
     ----------
@@ -51,7 +55,10 @@ class Stitching:
         self.patch_bytes = int(sum(each.spec.row_bytes for each in types.values()))
 
     def require_unchanged(self, types: Mapping[str, ResultType], row: int) -> None:
-        """Lists may grow and have gaps where samples are rows. The results for patches may not."""
+        """Raise if a result has changed its type or shape.
+
+        Results for whole rows may do so, but not those for patches.
+        """
         for name in (name for name, each in types.items() if each.spec != self._types[name].spec):
             raise SourceError(
                 f"The result {name!r} has changed its shape or type for a patch of row {row:,}. With patch, give it "
@@ -59,7 +66,7 @@ class Stitching:
             )
 
     def shapes(self, name: str) -> Array:
-        """A line for the result of each row."""
+        """The shape of the stitched result in each row."""
         spec, axes = self._placed[name]
         shapes = np.tile(np.array(spec.shape, np.int64), (len(self.rows), 1))
         shapes[:, list(axes.values())] = self._sizes[:, list(axes)]
@@ -74,7 +81,7 @@ class Stitching:
         return Covering.of(self._sizes[place, list(axes)], origins, tuple(axes.values()), spec.shape, spec.dtype)
 
     def alike(self, places: Array) -> list[Array]:
-        """Rows in turn, in groups whose patches lie in the same way."""
+        """Split rows into consecutive groups whose patches lie in the same way, so that a group is blended at once."""
         counts = self.first_positions[places + 1] - self.first_positions[places]
         changes = np.diff(np.column_stack([self._sizes[places], counts]), axis=0).any(axis=1)
         return np.split(places, np.flatnonzero(changes) + 1)
@@ -88,8 +95,8 @@ class Stitching:
                 f"for every patch, such as the number of a class. {NOTHING_STORED}"
             )
         if self.samples.patches.at is not None:
-            return {}  # listed patches need not cover their rows
-        # A result need not have an axis that every patch takes whole, such as that of the channels.
+            return {}  # patches from a list need not cover their rows, so they are never blended
+        # First try all the patch's axes. Then try without those that every patch spans whole, such as the channels.
         for columns in filter(None, (list(range(len(self.samples.axes.size))), self.samples.axes.moving)):
             ways = self._ways_to_place(spec, columns)
             if len(ways) == 1:
@@ -104,7 +111,11 @@ class Stitching:
         return {}
 
     def _ways_to_place(self, spec: FieldSpec, columns: list[int]) -> list[tuple[int, ...]]:
-        """Names decide, then the places in an input of the same shape, and then sizes."""
+        """All the ways in which the patch's axes could lie among the result's.
+
+        Names decide if there are any. Otherwise a result that has the input's shape has its axes. Otherwise only sizes
+        count.
+        """
         axes = self.samples.axes
         size, titles = axes.size[columns].tolist(), [axes.title(column) for column in columns]
         if set(titles) <= set(spec.axes):
@@ -128,7 +139,10 @@ class Stitching:
         return f"{{{spec.name!r}: ({('sample', *names)}, values)}}"
 
     def _refuse_map_of_another_size(self, spec: FieldSpec) -> None:
-        """Its entries would look like a result. Along a single axis, only its name tells a map from an embedding."""
+        """Raise if a result looks like a map of the patch, but has another size. It would be stored patch by patch.
+
+        With a single axis, only the axis's name can tell a map from an embedding.
+        """
         axes = self.samples.axes
         titles = [axes.title(column) for column in range(len(axes.size))]
         if len(spec.shape) >= len(axes.moving or titles) > 1 or set(titles) & set(spec.axes):

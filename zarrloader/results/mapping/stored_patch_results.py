@@ -1,4 +1,4 @@
-"""The results for patches against the whole rows that the store has already."""
+"""Compares the results for patches with the whole rows that the store already has."""
 
 from __future__ import annotations
 
@@ -20,12 +20,15 @@ from zarrloader.results.mapping.stored_results import StoredResults
 from zarrloader.store.box_reader import BoxReader
 from zarrloader.store.store import Store
 
-#: Batches that neighbouring probes may need again are kept up to this size.
+#: Computed batches are cached up to this size, because the check of a neighbouring batch may need them again.
 _KEPT_BYTES = 32 << 20
 
 
 class StoredPatchResults(StoredResults):
-    """A row may take hours, so a batch is compared in the cells of its patches, which only a few others reach into."""
+    """Compares one batch at a time, since a whole row may take hours to compute.
+
+    Each patch is compared only in its cell (``Covering.cell``), which few other patches overlap.
+    """
 
     def __init__(self, store: Store, runner: FunctionRunner, stitching: Stitching) -> None:
         self._stitching, self._edges = stitching, runner.inputs.edges
@@ -50,7 +53,7 @@ class StoredPatchResults(StoredResults):
         stitching = self._stitching
         found = np.concatenate(list(super()._samples_with_values(name)))
         if difference_from_stored(self._store, stitching.specs[name], []) is None:
-            # Another table of patches may differ only in rows that no probe looks at.
+            # All shapes are compared, because another list of patches may differ only in rows that no check computes.
             found &= (self._readers[name].shapes(stitching.rows) == stitching.shapes(name)).all(axis=1)
         yield found.repeat(np.diff(stitching.first_positions))
 
@@ -76,7 +79,7 @@ class StoredPatchResults(StoredResults):
         overlaps = [list(covering.overlaps(cell)) for cell in cells]
         wanted = ((each.patch, cell, each.in_patch) for cell, own in enumerate(overlaps) for each in own)
         values, first = {}, int(self._stitching.first_positions[place])
-        for patch, cell, in_patch in sorted(wanted):  # so that each batch is computed once
+        for patch, cell, in_patch in sorted(wanted):  # in order of patches, so that each batch is computed once
             values[cell, patch] = self._result(name, first + patch).reshape(covering.patch_shape)[in_patch].copy()
         ours = [
             covering.blend(cells[cell], ((each, values[cell, each.patch]) for each in own))

@@ -1,4 +1,8 @@
-"""Results against the fields of their names that the store has already."""
+"""Compares the results of ``map`` with the fields of the same names that the store already has.
+
+That is how a repeated call does nothing, how a call on another split fills in a field, and how other values are
+refused.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +29,12 @@ from zarrloader.writing.spool import NumberedRows
 
 
 def editions(store: Store, names: Iterable[str]) -> dict[str, int | None]:
-    """How often each field has been changed. It is None for one that the store lacks."""
+    """How many times each field has been replaced, or None for a field that the store does not have."""
     return {name: store.edition(name) if name in store.fields else None for name in names}
 
 
 class StoredResults:
-    """Of one state of the store.
+    """The stored values for a call's result keys, in one state of the store.
 
     Attributes
     ----------
@@ -44,9 +48,10 @@ class StoredResults:
         self._batch = lru_cache(kept_batches)(runner.batch)
 
     def replaceable_whole(self) -> frozenset[str]:
-        """The added fields that have no value outside the rows that are mapped, and so may change in every way.
+        """The added fields that have no value outside the mapped rows, so that even their type and shape may change.
 
-        Under ``sequence`` or ``offsets``, a row at the edge of the split is no sample, and loses an earlier result.
+        With ``sequence`` or ``offsets``, a row at the edge of the split is not a sample. It then loses any earlier
+        result.
         """
         store, samples = self._store, self._runner.inputs.samples
         is_narrowed = samples.options.where or samples.options.limit
@@ -57,7 +62,10 @@ class StoredResults:
         return frozenset(name for name in added if not any(map(np.any, self._have_values(name, others))))
 
     def take_over_types(self, but: Collection[str] = ()) -> None:
-        """One split's results may all be missing or of one size, and must still fit among those of another."""
+        """Give the results the stored fields' types, where those are wider.
+
+        One split's results may all be missing, or all have one size, and must still fit among those of another split.
+        """
         for name in (name for name in self.names if name not in but):
             ours, stored = self._results.types[name], stored_spec(self._store, self._store.fields[name])
             if not ours.is_known and (stored.is_ragged or stored.dtype.kind in "fcmM"):
@@ -67,7 +75,7 @@ class StoredResults:
             self._results.types = self._results.types | {name: ours}
 
     def finished_batches(self, may_differ: bool) -> Array:
-        """Which batches the store has the results of. Unless they ``may_differ``, other values are an error."""
+        """A mask of the batches whose results are stored. Unless ``may_differ``, other stored values are an error."""
         inputs = self._runner.inputs
         nothing = np.zeros(inputs.count, bool)
         if not may_differ:
@@ -81,7 +89,7 @@ class StoredResults:
                 if not may_differ:
                     self._require_no_other_values(number)
                 return nothing
-            # A probe of patches needs the batches around it too, so computing each once may be quicker.
+            # Checking a batch of patches needs its neighbours too, so it may be quicker to compute every batch once.
             if self._batch.cache_info().misses > inputs.count + 1:
                 return nothing
             checks.came_out_the_same(self._batch(number).slab)
@@ -91,12 +99,14 @@ class StoredResults:
         return difference_from_stored(self._store, self._runner.specs[name], [self.without_noise(part, [name])]) is None
 
     def _difference(self, name: str, number: int, may_fill: bool = False) -> str | None:
-        """Words for how the results of a batch differ from the stored ones, if they do."""
+        """Words that say how a batch's results differ from the stored ones, or None if they do not."""
         part = self.without_noise(self._batch(number), [name])
         return difference_from_stored(self._store, self._runner.specs[name], [part], may_fill)
 
     def without_noise(self, part: NumberedRows, names: Iterable[str]) -> NumberedRows:
-        """With the stored values in place of results that differ from them only in the last bits of floats."""
+        """Replace the results that differ from the stored values only by noise (see ``comparing.py``) with those
+        values.
+        """
         return NumberedRows(part.numbers, part.slab | {name: self._without_noise(name, part) for name in names})
 
     def _without_noise(self, name: str, part: NumberedRows) -> Rows:
@@ -138,13 +148,16 @@ class StoredResults:
         return self._have_values(name, self._runner.inputs.samples.members)
 
     def _have_values(self, name: str, rows: RowSet) -> Iterator[Array]:
-        """Whether each of these rows has one, some rows at a time."""
+        """Masks that say which of these rows have a value in the field, for some rows at a time."""
         store, field = self._store, self._store.fields[name]
         for numbers in recut(rows.slabs(), repeat(store.slab_rows(field))):
             yield has_value(as_given(store, name, take_or_stream(store, field, numbers)))
 
     def _is_older_than_inputs(self, name: str) -> bool:
-        """A few batches would not show that some labels, say, have been corrected since the field was made."""
+        """Whether an input field has changed since this field was made.
+
+        Checking a few batches would not show that, if only some labels were corrected.
+        """
         store, source = self._store, self._runner.inputs.source
         read = [field.name for field in source.fields.values() if field.name not in self.names]
         now = editions(source.samples.store, read)

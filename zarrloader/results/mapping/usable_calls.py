@@ -1,4 +1,4 @@
-"""Which other calls' results may be stored beside this call's own."""
+"""Decides which other calls of ``map`` have results that may be stored together with this call's own."""
 
 from __future__ import annotations
 
@@ -17,17 +17,21 @@ from zarrloader.text import listing, notice
 
 
 class UsableCalls:
-    """A call counts from when it is seen, so that its batches are left to it. It is checked before they are stored."""
+    """A call is believed at first, so that this call leaves its batches to it. It is checked before the commit."""
 
     def __init__(self, task: MapTask, runner: FunctionRunner, others: OtherCalls) -> None:
         self._task, self._runner, self._others, self._inputs = task, runner, others, runner.inputs
-        #: By token: whether a call could count, and whether its batches have come out the same again.
+        #: By token: whether a call has matching samples and fields, and whether its batches gave the same results
+        #: again.
         self._fits: dict[str, bool] = {}
         self._checks: dict[str, bool] = {}
 
     def counts(self, call: MapCall) -> bool:
-        """A running call counts only as a rank of this job. Another trial's function may differ in any row."""
-        if not call.parts:  # it may not even have said yet that it is running
+        """Whether a call's parts count for now.
+
+        A running call must be a rank of this job, since another trial's function may differ in any row.
+        """
+        if not call.parts:  # such a call may not even have shown yet that it is running
             return self._task.is_other_rank(call.task)
         if call.token not in self._fits:
             self._fits[call.token] = self._task.can_use(call.task, self._inputs) and (
@@ -36,14 +40,14 @@ class UsableCalls:
         return self._fits[call.token] and not self.has_refused(call)
 
     def has_refused(self, call: MapCall) -> bool:
-        """Whether one of its batches has come out differently."""
+        """Whether one of the call's batches gave other results when it was computed again."""
         return self._checks.get(call.token) is False
 
     def finished_by(self, calls: list[MapCall]) -> Array:
         return self._inputs.within([part for call in calls for part in call.parts])
 
     def to_resume(self, calls: list[MapCall], may_discard: bool) -> list[MapCall]:
-        """Those that have ended. One that agrees is enough for now, and the rank that commits checks the others."""
+        """The ended calls to resume from. One check is enough for now, and the rank that commits checks the others."""
         ended = [call for call in calls if self.finished_by([call]).any() and not self._others.is_running(call)]
         for call in sorted(ended, key=lambda call: -len(call.parts)):
             with suppress(PartLost):
@@ -58,7 +62,7 @@ class UsableCalls:
         return []
 
     def checked(self, calls: list[MapCall], finished: Array) -> list[MapCall]:
-        """Those that have come out the same again. None is checked if the ``finished`` batches leave no need."""
+        """The calls whose results have passed their check. None is checked if their batches are ``finished`` anyway."""
         used = [call for call in calls if self._checks.get(call.token)]
         unchecked = [call for call in calls if call.parts and call.token not in self._checks]
         for call in () if (finished | self.finished_by(used)).all() else unchecked:
@@ -81,7 +85,7 @@ class UsableCalls:
                 theirs = saved_batch(storage, results, [call], edges[number], edges[number + 1]).slab
                 ours = results.in_latest_types(ours, types)
                 is_same = all(is_close(ours[name], theirs[name], name in results.in_bfloat16) for name in ours)
-            except SourceError:  # they are of another type
+            except SourceError:  # the results are of another type
                 is_same = False
             if not is_same:
                 results.types = types

@@ -1,4 +1,4 @@
-"""What the function returns, checked and turned into rows."""
+"""Checks what the user's function returns to ``map``, and converts it to rows."""
 
 from __future__ import annotations
 
@@ -27,18 +27,18 @@ NOTHING_STORED = "Nothing was stored."
 
 
 class ResultType(NamedTuple):
-    """What the results under one key have been so far."""
+    """The type that the results under one key have had so far."""
 
     spec: FieldSpec
-    #: Whether they came as a list of arrays, which may differ in size.
+    #: Whether the results came as a list of arrays, which may differ in size.
     may_vary: bool
-    #: Whether any has shown a type, which None and an empty list do not.
+    #: Whether any result has shown its type. None and an empty list do not.
     is_known: bool
-    #: Whether they are integers or flags, which are float64 only because some are missing.
+    #: Whether the results are integers or booleans, which have become float64 only because some are missing.
     has_gaps: bool = False
 
     def joined_with(self, later: ResultType, where: str) -> ResultType:
-        """The type that holds both. It is this very one unless it must change."""
+        """The type that holds both this and a later one. It is ``self``, the very object, if nothing has to change."""
         first, other = self.spec, later.spec
         if not self.is_known or not later.is_known:
             known, unknown = (later, self) if later.is_known else (self, later)
@@ -75,7 +75,7 @@ def _described(spec: FieldSpec) -> str:
 
 
 def in_type(rows: Rows, spec: FieldSpec, wanted: FieldSpec) -> Rows:
-    """Rows of one spec, in the one that later results have made of it."""
+    """Convert rows from the spec that they had to the ``wanted`` one, which later results have made necessary."""
     if (spec.shape, spec.dtype) == (wanted.shape, wanted.dtype):
         return rows
     column = GivenColumn(spec, len(rows), lambda start, stop: rows[start:stop])
@@ -83,7 +83,7 @@ def in_type(rows: Rows, spec: FieldSpec, wanted: FieldSpec) -> Rows:
 
 
 class ResultConverter:
-    """The first result sets the keys and their types.
+    """Converts each result to a slab. The first result sets the keys and their types, which later ones may widen.
 
     Attributes
     ----------
@@ -98,7 +98,7 @@ class ResultConverter:
         self.in_bfloat16: set[str] = set()
 
     def slab_of(self, result: Any, rows: Array) -> Slab:
-        """A copy, since the function may reuse its arrays."""
+        """Convert the result for these rows. The values are copied, since the function may reuse its arrays."""
         if type(result) is not dict or result.keys() != self.types.keys():
             result = self._with_checked_keys(result, rows)
         slab: Slab = {}
@@ -106,7 +106,8 @@ class ResultConverter:
             known = self.types.get(name)
             if known and type(values) is not np.ndarray and _is_dense_tensor(values):
                 values = as_numpy(values)
-            # Nearly every result is an array like the one before, and batches may take only microseconds.
+            # This is the fast path. Nearly every result is an array like the last one, and a batch may take
+            # microseconds.
             if (
                 known
                 and type(values) is np.ndarray
@@ -165,7 +166,7 @@ class ResultConverter:
         return fitted(column, spec, f"The result {_for(rows)}", "the batches before").read(0, len(rows)).copy()
 
     def join(self, types: Mapping[str, ResultType], where: str) -> None:
-        """Make room for further results, or refuse them."""
+        """Widen the types so that results of these ``types`` fit too, or raise if they cannot."""
         joined = {name: self.types.get(name, each).joined_with(each, where) for name, each in types.items()}
         if any(each is not self.types.get(name) for name, each in joined.items()):
             self.types = self.types | joined
@@ -191,11 +192,12 @@ def _are_integers_with_gaps(values: Any, column: GivenColumn) -> bool:
         return False
     if isinstance(values, list | tuple):
         return all(value is None or isinstance(value, Integral | np.bool_) for value in values)
-    return getattr(getattr(values, "dtype", None), "kind", None) in ("b", "i", "u")  # with a mask
+    # A masked array, or pandas' nullable integers.
+    return getattr(getattr(values, "dtype", None), "kind", None) in ("b", "i", "u")
 
 
 def _names_its_axes(values: Any) -> bool:
-    """Whether it is xarray's pair of dimensions and values."""
+    """Whether a result is a pair of dimension names and values, as xarray takes one."""
     if not isinstance(values, tuple) or len(values) != 2 or values[1] is None or isinstance(values[1], str):
         return False
     dims = [values[0]] if isinstance(values[0], str) else values[0]
@@ -244,7 +246,7 @@ def _column(name: str, values: Any, rows: Array) -> GivenColumn:
 
 
 def _is_reordered(index: Any, rows: Array) -> bool:
-    """Whether it counts the batch's samples or their rows, in another order."""
+    """Whether an index has the batch's positions or its row numbers, but in another order."""
     if index.dtype.kind not in "iu" or index.is_monotonic_increasing:
         return False
     return any(np.array_equal(np.sort(index), each) for each in (np.arange(len(rows)), rows))

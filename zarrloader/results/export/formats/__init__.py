@@ -1,4 +1,4 @@
-"""The formats that can be written. Each is a module with a ``FORMAT``, and a row of ``MODULES``."""
+"""The formats that can be exported to. To add one, write a module with a ``FORMAT``, and add it to ``MODULES``."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from zarrloader.results.export.selection import ExportedRows
 from zarrloader.store.schema import Field
 from zarrloader.text import listing
 
-#: By the ending of a file's name. A module is imported when it is needed, since its library may be slow to import.
+#: The module for each file ending. It is imported only when it is needed, since its library may be slow to import.
 MODULES = {
     ".parquet": "parquet",
     ".csv": "csv",
@@ -26,15 +26,16 @@ MODULES = {
 
 
 class ExportFormat(NamedTuple):
-    #: Why the format cannot hold a field, as in "it has complex numbers", or None.
+    #: A function that says why the format cannot hold a field, as in "it has complex numbers". It returns None if the
+    #: format can.
     obstacle: Callable[[ExportedRows, Field], str | None]
-    #: Fills an empty file, in which it may seek and read.
+    #: A function that fills an empty file. It may seek in the file and read from it.
     write: Callable[[ExportedRows, IO[bytes]], None]
     #: Whether ``write`` puts ``BLANK_MARK`` near the start or the end of the file.
     has_mark: bool = True
     holds_one_field: bool = False
     holds_statics: bool = False
-    #: Set where a file cannot say that its row has no value. It gives those rows, which then get no file.
+    #: For a format that cannot express a missing value: a function that gives the rows without one. They get no file.
     rows_without_values: Callable[[ExportedRows], Array] | None = None
 
 

@@ -1,4 +1,4 @@
-"""CSV in UTF-8: a column for each field or feature, after one with the rows' numbers."""
+"""Exports to CSV in UTF-8. The first column has the row numbers, and each field or feature has a further one."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ from zarrloader.results.export.selection import (
 from zarrloader.store.schema import ROW, Field
 from zarrloader.tables.formulas import FORMULA_START
 
-#: As many as a spreadsheet has.
+#: The number of columns that a spreadsheet has.
 _MOST_FEATURES = 16_384
-#: A number takes many times its own size as text, so a slab is spelt out this many at a time.
+#: A number takes many times its own size as text, so only this many cells are converted at a time.
 _CELLS_AT_A_TIME = 1 << 17
 _TEXT = pa.large_string()
 
@@ -54,7 +54,10 @@ def _write(selection: ExportedRows, file: IO[bytes]) -> None:
 
 
 def _titles(selection: ExportedRows, fields: Sequence[Field]) -> list[str]:
-    """Features go by their own names, unless those are missing or would stand for two columns."""
+    """The header.
+
+    A feature's column has the feature's name, or its field's name too if that alone would be ambiguous.
+    """
     own = {field.name: selection.store.features(field.name) for field in fields if field.shape}
     uses = Counter([*(field.name for field in fields), *(name for each in own.values() for name in _listed(each))])
     titles, taken = [], set(uses)
@@ -79,16 +82,17 @@ def _listed(names: Array | None) -> list[str]:
 
 
 def _cells(selection: ExportedRows, field: Field, values: Array) -> Any:
-    """A text for each row, with commas between its features. A missing value is empty."""
+    """The CSV text of a field for each row, with commas between its features. A missing value is an empty cell."""
     flat = values.reshape(-1)
     if is_text(field):
         cells = _quoted(flat)
     elif field.kind == "time":
         cells = pa.array(as_iso(flat, selection.time_unit(field)), _TEXT)
-        if flat.dtype.kind == "M":  # spreadsheets know a date only with a space
+        # Spreadsheets recognise a date and time only with a space between them.
+        if flat.dtype.kind == "M":
             cells = pc.replace_substring(cells, "T", " ")
     elif flat.dtype.kind == "f":
-        # Readers parse to float64, so a narrower float is exact only with that type's digits.
+        # Readers parse numbers as float64, so a float32 comes back exactly only if it is written with float64's digits.
         digits = pa.array(flat.astype(np.float64), mask=np.isnan(flat)).cast(_TEXT)
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(digits, "-"))
         cells = pc.if_else(is_whole, _joined([digits, pa.scalar(".0", _TEXT)], ""), digits)

@@ -1,4 +1,7 @@
-"""AnnData's file, as anndata 0.8 and later lay it out. anndata itself would want all the rows in memory."""
+"""Exports to ``.h5ad``, in the layout of anndata 0.8 and later.
+
+We write the file ourselves, because anndata would need all the rows in memory.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +56,7 @@ def _encoded(node: Any, encoding: str) -> Any:
 
 
 def _new_group(parent: Any, name: str, encoding: str) -> Any:
-    # Only with its order tracked may a group have an attribute of over 64 KB, such as a long list of columns.
+    # A group may have an attribute of over 64 KB, such as a long list of columns, only if it tracks its order.
     return _encoded(parent.create_group(name, track_order=encoding == "dataframe"), encoding)
 
 
@@ -89,7 +92,7 @@ def _write_field(group: Any, name: str, selection: ExportedRows, field: Field) -
         _write_array(column, "codes", (count,), new_codes.dtype, codes)
     elif field.kind == "text":
         _write_texts(group, name, count, lambda: selection.values(field))
-    elif field.kind == "time":  # the format has no type for them
+    elif field.kind == "time":  # the format has no type for times
         unit = selection.time_unit(field)
         _write_texts(group, name, count, lambda: (as_iso(times, unit) for times in selection.values(field)))
     else:

@@ -1,4 +1,4 @@
-"""What the formats on top of HDF5 share."""
+"""What the exports to ``.h5ad`` and ``.nc`` share, both being HDF5 files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ STRING = h5py.string_dtype()
 def new_file(file: IO[bytes], track_order: bool = False) -> Iterator[Any]:
     with h5py.File(file, "w", track_order=track_order) as root:
         yield root
-    # Readers stop where the superblock says that the file ends. Inside, a checksum would cover the mark.
+    # The mark goes after the end that the superblock declares, where readers never look. Inside the file, one of HDF5's
+    # checksums would cover it, and completing the mark would break that.
     file.seek(0, os.SEEK_END)
     file.write(BLANK_MARK)
 

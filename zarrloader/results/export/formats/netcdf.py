@@ -1,4 +1,7 @@
-"""NetCDF4 by the CF conventions. It is HDF5 in which each dimension is a scale that the variables are attached to."""
+"""Exports to NetCDF4 with the CF conventions, written with h5py.
+
+A NetCDF4 file is an HDF5 file in which each dimension is a "dimension scale" that the variables are attached to.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +33,11 @@ from zarrloader.store.description import Static
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, Field
 
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
-#: HDF5's scales use these attributes.
+#: HDF5's dimension scales use these attributes, so ours of the same names get a prefix.
 _RESERVED_ATTRIBUTES = ("CLASS", "NAME")
-#: CF wants these in the type of the variable.
+#: CF requires these attributes to have the dtype of their variable.
 _IN_OWN_TYPE = ("_FillValue", "missing_value", "valid_min", "valid_max", "valid_range")
-#: These name a variable that belongs to another.
+#: These attributes name another variable, which is then exported too.
 _REFERENCES = ("bounds", "grid_mapping")
 _UNIT_WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _NOT_A_TIME = np.int64(np.iinfo(np.int64).min)
@@ -47,7 +50,7 @@ class _ExportedVariable(NamedTuple):
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: DType
-    #: Gives the values in portions along the first axis.
+    #: A function that gives the values, some at a time along the first axis.
     portions: Callable[[], Iterable[Array]]
     attributes: Mapping[str, Any]
     is_coordinate: bool
@@ -82,7 +85,7 @@ def _write(selection: ExportedRows, file: IO[bytes]) -> None:
 
 
 def _variables(selection: ExportedRows) -> Iterator[_ExportedVariable]:
-    """What labels the rows and the axes comes along, whichever fields are named."""
+    """The named fields, and along with them the fields and static arrays that label their rows and axes."""
     store = selection.store
     times = _row_times(selection)
     labels = [each for each in store.fields.values() if store.is_coordinate(each) or each == times]
@@ -139,7 +142,7 @@ def _referred_to(selection: ExportedRows, names: list[str]) -> set[str]:
 
 
 def _row_times(selection: ExportedRows) -> Field | None:
-    """A simulation counts its times in plain numbers."""
+    """The field with the rows' times, if one stands out. It may hold plain numbers, as a simulation's time does."""
     store = selection.store
     scalars = [each for each in store.fields.values() if not each.shape and not has_odd_times(each)]
     dates = [each for each in scalars if each.dtype.kind == "M"]
@@ -153,7 +156,7 @@ def _row_times(selection: ExportedRows) -> Field | None:
 
 
 def _are_distinct(selection: ExportedRows, times: Field) -> bool:
-    """Times that rise, as most do, need not be in memory all at once."""
+    """Whether every row has another time. If the times rise, as most do, this needs no memory for them all."""
     last, rise = None, True
     for values in selection.values(times):
         if is_text(times) or (values != values).any() or len(np.unique(values)) < len(values):
@@ -181,7 +184,7 @@ def _write_variable(root: Any, variable: _ExportedVariable) -> Any:
 
 
 def _encoding(variable: _ExportedVariable) -> tuple[DType, Callable[[Array], Array], dict[str, Any]]:
-    """The type in the file, the way there, and the attributes that lead xarray back."""
+    """How to store a variable: its dtype in the file, the conversion, and the attributes by which xarray undoes it."""
     dtype = variable.dtype
     how: dict[str, Any]
     if dtype == TEXT:
@@ -204,7 +207,10 @@ def _encoding(variable: _ExportedVariable) -> tuple[DType, Callable[[Array], Arr
 
 
 def _type_for_numbers(variable: _ExportedVariable) -> DType:
-    """Readers take a type's default fill value for missing. With another ``_FillValue``, xarray would give floats."""
+    """The dtype in the file. Integers are widened if one equals NetCDF's default fill value, which means missing.
+
+    Declaring another ``_FillValue`` would not do, because xarray would then read the integers as floats.
+    """
     dtype = variable.dtype
     if dtype.kind == "f" or dtype.itemsize == 1 or "_FillValue" in variable.attributes:
         return np.dtype(np.float32) if dtype == np.float16 else dtype
@@ -220,7 +226,10 @@ def _type_for_numbers(variable: _ExportedVariable) -> DType:
 
 
 def _unused_text(variable: _ExportedVariable) -> str | None:
-    """What stands for a missing text, if any is missing: the empty one, or else NA with enough underscores."""
+    """The text that stands for a missing one, or None if none is missing.
+
+    It is the first of "", "NA", "NA_" and so on that no row has.
+    """
     has_missing, taken = False, set()
     for texts in variable.portions():
         has_missing |= bool(is_missing(texts).any())
@@ -242,7 +251,7 @@ def _set_attributes(node: Any, attributes: Mapping[str, Any], dtype: DType | Non
 
 
 def _attribute(value: Any) -> Any:
-    """NetCDF has text, and flat lists of numbers or of texts. Anything else is given as its JSON."""
+    """Convert an attribute. NetCDF has only text, and flat lists of numbers or texts, so anything else becomes JSON."""
     items = value if isinstance(value, list) else [value]
     if items and all(
         isinstance(item, float | np.integer) or (isinstance(item, int) and abs(item) < 2**63) for item in items

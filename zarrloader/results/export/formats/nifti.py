@@ -1,4 +1,4 @@
-"""NIfTI: one field of one row, on the grid of the volume that the row came from."""
+"""Exports to NIfTI. A file has one field of one row, on the grid of the volume that the row came from."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ def _is_a_volume(field: Field) -> bool:
 
 
 def _affine_of(store: Store, field: Field) -> Field | None:
-    """A volume that was ingested on a grid of its own has an affine of its own."""
+    """The field that has the affine for a volume. A volume that was ingested with a different grid has its own."""
     affine = store.fields.get(f"{field.name}_{AFFINE}") or store.fields.get(AFFINE)
     return affine if affine and affine.shape == (4, 4) and affine.kind == "number" else None
 
 
 def _source_of(store: Store, field: Field) -> Field:
-    """The field whose grid the affine describes."""
+    """The ingested field whose grid the affine describes."""
     if f"{field.name}_{AFFINE}" in store.fields:
         return field
     volumes = (each for each in store.fields.values() if _is_a_volume(each) and not each.name.endswith(AFFINE))
@@ -75,9 +75,9 @@ def _shape(store: Store, field: Field, row: int) -> tuple[int, ...]:
 
 
 def _order(store: Store, field: Field, row: int) -> list[int] | None:
-    """The field's axes with the spatial ones first, or None if the row does not lie on the grid of its source.
+    """The field's axes with the spatial ones first, or None if the row does not have the sizes of its source's grid.
 
-    Names tell which those are. Without any, the sizes tell whether channels come last or first.
+    The axes' names say which are spatial. If there are no names, the sizes show whether channels come first or last.
     """
     source, shape = _source_of(store, field), _shape(store, field, row)
     names = [name for name in source.axes if name in SPATIAL_AXES]
@@ -92,7 +92,7 @@ def _order(store: Store, field: Field, row: int) -> list[int] | None:
 
 
 def _rows_without_values(selection: ExportedRows) -> Array:
-    """Where a field's rows have one shape, those without a result hold only NaN."""
+    """The rows that have no result. They are empty if the field is ragged, and otherwise hold only NaN."""
     store, (field,) = selection.store, selection.fields
     may_be_nan = field.layout != "ragged" and field.dtype.kind in "fc" and field.name in store.catalogue.added
 
@@ -118,7 +118,7 @@ def _slabs(store: Store, field: Field, row: int) -> Iterator[Array]:
 
 
 def _type_in_file(store: Store, field: Field, row: int) -> DType:
-    """NIfTI has no flags and no float16. Many programs read no 64-bit integers, which is what argmax gives."""
+    """NIfTI has no booleans and no float16. And many programs cannot read the 64-bit integers that argmax gives."""
     if field.dtype.kind in "iu" and field.dtype.itemsize == 8:
         fits = all((slab.astype(np.int32) == slab).all() for slab in _slabs(store, field, row))
         return np.dtype(np.int32) if fits else field.dtype
@@ -147,7 +147,8 @@ def _header(store: Store, field: Field, row: int) -> Any:
     try:
         with np.errstate(all="ignore"):
             header.set_qform(affine, space, strip_shears=False)
-    except nibabel.spatialimages.HeaderDataError:  # a qform cannot shear, and a wrong one is worse than none
+    # A qform cannot express shear, and a wrong one is worse than none.
+    except nibabel.spatialimages.HeaderDataError:
         header.set_qform(None)
     return header
 

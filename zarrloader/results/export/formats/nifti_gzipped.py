@@ -1,4 +1,8 @@
-"""``.nii.gz``. The mark is a comment in gzip's header, where no checksum covers it. No library writes such comments."""
+"""Exports to ``.nii.gz``.
+
+Our mark (see ``storage/marks.py``) is a comment in gzip's header, where no checksum covers it. No library writes such a
+comment, so we write the header ourselves.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from zarrloader.results.export.formats import nifti
 from zarrloader.results.export.selection import ExportedRows
 from zarrloader.storage.marks import BLANK_MARK
 
-#: The signature, deflate, the flag for a comment, no time, no further flags and no operating system.
+#: The bytes are: gzip's signature, deflate, the flag for a comment, no time, no further flags, and an unknown system.
 _HEADER = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
 
 

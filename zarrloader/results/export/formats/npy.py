@@ -1,4 +1,4 @@
-"""NumPy's ``.npy``: one field as one array, or in a file for each row, one sample."""
+"""Exports to NumPy's ``.npy``. A file has one field of all rows, or one sample if each row gets its own file."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _obstacle(selection: ExportedRows, field: Field) -> str | None:
 def write_array(file: IO[bytes], shape: tuple[int, ...], dtype: DType, portions: Iterable[Array]) -> None:
     npy.write_array_header_1_0(file, {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape})
     for values in portions:
-        # One long text makes all the others as long.
+        # Texts are converted a few at a time, because each takes as much memory as the longest.
         for start, stop in spans(0, len(values), max(1, SLAB_BYTES // dtype.itemsize)):
             file.write(as_bytes(values[start:stop].astype(dtype, copy=False)).data)
 
@@ -48,7 +48,7 @@ def shape_of(selection: ExportedRows, sample_shape: tuple[int, ...] = ()) -> tup
 
 
 def write_field(file: IO[bytes], selection: ExportedRows, field: Field) -> None:
-    """Text has a fixed width, since objects would be pickled. A missing text is empty."""
+    """Write a field as one array. Text gets a fixed width, since objects would be pickled. Missing text is empty."""
     if field.layout == "ragged":
         sample = _only_sample(selection, field)
         write_array(file, sample.sample_shape, sample.dtype, sample.runs())

@@ -1,4 +1,4 @@
-"""NumPy's ``.npz``: an array for each field, and one with the rows' numbers."""
+"""Exports to NumPy's ``.npz``. A file has an array for each field, and one with the row numbers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from zarrloader.store.schema import Field
 
 #: The arrays from which ``scipy.sparse.load_npz`` makes a matrix.
 _SCIPY_NAMES = ("data", "indices", "indptr", "format", "shape")
-#: After a field's name, it names the array that says which of its texts are missing.
+#: The suffix for the array that says which of a field's texts are missing.
 _MISSING = "_missing"
 
 

@@ -1,4 +1,4 @@
-"""Parquet: a column for each field, after one with the rows' numbers."""
+"""Exports to Parquet. The first column has the row numbers, and each field has a further one."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ROW, Field, content_of
 
 _ROW_GROUP_BYTES = 2 * SLAB_BYTES
-#: Every row group repeats its dictionary, so a larger vocabulary is cut down to what the rows use.
+#: Every row group repeats its dictionary. So with more categories than this, a group lists only those that it uses.
 _MOST_DECLARED_CATEGORIES = 1 << 15
 _MOST_ROW_VALUES = 2**31 - 1
 
@@ -42,8 +42,9 @@ def _write(selection: ExportedRows, file: IO[bytes]) -> None:
     fields = [ROW_FIELD, *selection.fields]
     converters = {field.name: _converter(selection, field) for field in fields}
     schema = pa.schema(_column(selection, field, converters[field.name]) for field in fields)
-    # The statistics of lists would only fill the footer, which is in memory until the end. And Arrow gives up a
-    # dictionary only between rows, so that of one large sample would take many times its size.
+    # Only scalars get statistics and dictionaries. Statistics of lists would only fill the footer, which stays in
+    # memory until the end. And Arrow abandons a growing dictionary only between rows, so the dictionary of one large
+    # sample would take many times the sample's size.
     scalars = [field.name for field in fields if not field.shape]
     with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=scalars, write_statistics=scalars) as writer:
         waiting: list[Any] = []
@@ -86,7 +87,7 @@ def _categorical(dictionary: Any, new_codes: Array, rows: Rows) -> Any:
 
 
 def _binary(empty_is_missing: bool, rows: Ragged) -> Any:
-    """Images and sounds are the bytes of their files."""
+    """Images and sounds are exported as the bytes of their files."""
     blobs = [None if empty_is_missing and not len(row) else row.tobytes() for row in rows.flat_rows()]
     return pa.array(blobs, pa.large_binary())
 
@@ -100,7 +101,8 @@ def _flat(values: Array) -> Any:
 
 def _dense(rows: Rows) -> Any:
     values = rows.to_dense()
-    if values.ndim == 1 and values.dtype.kind == "f":  # Parquet's other readers do not take NaN for missing
+    # Other readers of Parquet expect null, not NaN, for a missing value.
+    if values.ndim == 1 and values.dtype.kind == "f":
         return pa.array(values, mask=np.isnan(values))
     column = _flat(values)
     for size in values.shape[:0:-1]:
