@@ -65,6 +65,6 @@ def test_a_damaged_chunk_is_refused_or_read_as_blosc_reads_it(values, shuffle):
 @pytest.mark.parametrize("count", [32_768, 140_000])
 def test_planes_that_barely_shrink_are_stored_raw_within_a_tenth(kernel, count):
     frame = np.outer(np.cos(np.linspace(0, 3, 200)), np.sin(np.linspace(1, 12, 700))).astype("f4").ravel()[:count]
-    smallest, chunk = LZ4.smallest(frame, 4), LZ4.encode(frame, 4)
+    smallest, chunk = LZ4.compress(frame, 4), LZ4.encode(frame, 4)
     assert len(smallest) < len(chunk) <= 1.1 * len(smallest)
     assert decoded(kernel, chunk, frame.nbytes) == frame.tobytes()

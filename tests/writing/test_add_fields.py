@@ -194,7 +194,7 @@ def test_a_field_much_narrower_or_wider_than_the_main_one(tmp_path, width):
         (pd.DataFrame({"a": np.arange(ROWS)})[::-1], {}, "index is out of order"),
         ({"a": [1]}, {"rows": pd.Series(np.arange(ROWS) == 0)[::-1]}, "index is out of order"),
         (pd.DataFrame({"a": [1, 2]}, ["sample 0/1", "nobody"]), {}, "the name 'nobody', which no row has"),
-        ({"label": np.ones((ROWS, 6))}, {"replace": True}, "default@2 goes by label"),
+        ({"label": np.ones((ROWS, 6))}, {"replace": True}, "default@2 uses the field label"),
     ],
 )
 def test_a_refusal_leaves_everything_as_it_was(repo, data, options, message):

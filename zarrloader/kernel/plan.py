@@ -88,6 +88,8 @@ class Placement(NamedTuple):
 
 
 class ChunkEncoding(NamedTuple):
+    """How an array's chunks are stored."""
+
     entry_bytes: int
     chunk_entries: int
     checksummed: bool

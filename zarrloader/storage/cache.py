@@ -40,6 +40,8 @@ _opened: dict[tuple[str, str], Cache] = {}
 
 
 class CacheSegment(NamedTuple):
+    """A range of one object that the cache keeps as one file."""
+
     #: The object's digest.
     name: str
     start: int

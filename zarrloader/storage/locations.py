@@ -28,7 +28,7 @@ def protocol_of(location: str) -> str:
 
 
 def checked(location: Location) -> str:
-    """Refuse the URLs that are not supported, turn a ``file://`` URL into a path, and return anything else unchanged."""
+    """Refuse unsupported URLs, turn a ``file://`` URL into a path, and return anything else unchanged."""
     text = os.fspath(location)
     if protocol_of(text) == "file":
         path = re.sub(r"^file://(localhost(?=/))?", "", text, flags=re.IGNORECASE)

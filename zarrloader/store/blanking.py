@@ -159,7 +159,7 @@ def _of_values(stored: StoredValues, rows: Array) -> Iterator[Blanks]:
         return
     (offsets,) = (readers[role.path] for role in roles if role.entry_kind is EntryKind.OFFSET)
     rows = rows[rows < len(offsets) - 1]
-    starts, stops = offsets.take(rows), offsets.take(rows + 1)
+    starts, stops = offsets.row_ranges(rows)
     yield Blanks(values, starts, stops, lambda *_: np.zeros((), field.dtype))
     if field.layout == "sparse":  # a row's indices must stay sorted and distinct
         yield Blanks(readers[roles[1].path], starts, stops, lambda _, places: places)

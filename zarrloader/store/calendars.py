@@ -26,6 +26,8 @@ _DATE = re.compile(
 
 
 class Calendar(NamedTuple):
+    """A calendar in which every year has the same length, and the meaning of a field's numbers in it."""
+
     days_in_months: tuple[int, ...]
     #: The seconds that the stored number 1 stands for.
     unit: int

@@ -54,6 +54,8 @@ class EarlierCatalogue(NamedTuple):
 
 @dataclass(frozen=True)
 class Catalogue:
+    """One committed state: its fields, their arrays by path, and the ``history`` of states that led to it."""
+
     fields: dict[str, Field]
     arrays: dict[str, ArraySpec]
     chunk_rows: int
@@ -232,7 +234,7 @@ def read_document(storage: Storage, key: str) -> dict[str, Any]:
 
 
 def read_root(storage: Storage) -> dict[str, Any] | None:
-    """The ``zarrloader`` attribute of the root ``zarr.json``, or None if there is no root or it lacks that attribute."""
+    """The ``zarrloader`` attribute of the root ``zarr.json``, or None if either does not exist."""
     try:
         data = storage.read(ROOT)
     except FileNotFoundError:

@@ -32,10 +32,10 @@ class Codec:
     def encode(self, raw: Any, itemsize: int) -> Any:
         if not self.compresses:
             return raw
-        packed = self.smallest(raw, itemsize)
+        packed = self.compress(raw, itemsize)
         return with_raw_planes(packed, raw) if self == LZ4 else packed
 
-    def smallest(self, raw: Any, itemsize: int) -> bytes:
+    def compress(self, raw: Any, itemsize: int) -> bytes:
         """Compress with Blosc alone, without the changes of ``with_raw_planes``."""
         return blosc.compress(raw, self.name.encode(), _LEVELS[self.name], int(self.shuffle), 0, itemsize)
 
@@ -68,6 +68,8 @@ def decode_text(raw: Any) -> Array:
 
 
 class CodecTrial(NamedTuple):
+    """A codec, and how well it did on some sample chunks."""
+
     codec: Codec
     #: The compressed size divided by the raw size.
     share: float
@@ -124,7 +126,7 @@ def _best_trial(name: str, chunks: list[Array]) -> CodecTrial:
 
 
 def _trial(codec: Codec, chunks: list[Array]) -> CodecTrial:
-    stored = sum(len(codec.smallest(as_bytes(chunk), chunk.itemsize)) for chunk in chunks)
+    stored = sum(len(codec.compress(as_bytes(chunk), chunk.itemsize)) for chunk in chunks)
     return CodecTrial(codec, stored / max(1, sum(chunk.nbytes for chunk in chunks)))
 
 

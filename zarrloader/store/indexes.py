@@ -185,7 +185,7 @@ class ArrayShards:
         raise self.damaged(shard, "its index is damaged")
 
     def locate(self, numbers: Array) -> tuple[dict[int, ShardIndex], Array]:
-        """For some ascending chunks: the indexes of their shards, and the table that tells the kernel where each lies."""
+        """The indexes of the shards that hold some ascending chunks, and the kernel's table of where those lie."""
         shard_of = numbers // self.spec.shard_chunks
         edges = [0, *(np.flatnonzero(np.diff(shard_of)) + 1).tolist(), len(numbers)]
         shards = shard_of[edges[:-1]].tolist()

@@ -39,7 +39,7 @@ def large_rows_apart(store: Store, fields: Iterable[Field], rows: Array) -> list
     for field in fields:
         if len(rows) > 1 and field.layout == "ragged" and field.kind in _ARRAY_KINDS:
             values, offsets, *_ = store.specs(field)
-            starts, stops = store.arrays[offsets.path].take(np.concatenate([rows, rows + 1])).reshape(2, -1)
+            starts, stops = store.arrays[offsets.path].row_ranges(rows)
             alone |= is_large((stops - starts) * values.row_bytes)
     return np.split(rows, np.flatnonzero(alone[:-1] | alone[1:]) + 1)
 

@@ -33,6 +33,8 @@ _MANIFEST = re.compile(rf"{MANIFESTS}/[^/]+/([0-9]{{6,}}\.json|[0-9a-f]{{32}}\.(
 
 
 class ArrayPlace(NamedTuple):
+    """An array's path and edition, which together say in which folders its files lie."""
+
     path: str
     edition: int = 0
 
@@ -167,7 +169,7 @@ class RepositoryFiles:
         self._keys = sorted(key for key in storage.keys_without_following() if _top(key) != STAGING)
 
     def require_free(self, wanted: OwnedFiles, ours: OwnedFiles) -> None:
-        """Raise if the ``wanted`` arrays would overwrite a file that is not ours, share its folder, or follow a link."""
+        """Raise if the ``wanted`` arrays would overwrite someone else's file, share its folder, or follow a link."""
         new_fields = {name for name in wanted.names - ours.names if not name.startswith("_")}
         shards = tuple(f"{folder}/c/" for folder in wanted.shard_folders)
         paths = (place.path for place in wanted.arrays)

@@ -17,6 +17,7 @@ _HEADER = struct.Struct("<2sBBIII")
 _NUMBER = struct.Struct("<I")
 #: The flags of a chunk that is LZ4, shuffled by byte, and split into planes.
 _IN_PLANES = 0x21
+#: A chunk may grow by this share of its compressed size.
 _MOST_GROWTH = 0.095
 #: A plane stays compressed if LZ4 has shrunk it to this share or less.
 _GOOD_SHARE = 0.5

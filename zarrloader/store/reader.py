@@ -87,7 +87,8 @@ class ArrayReader:
     def _require_within(self, starts: Array, stops: Array) -> None:
         if len(stops) and (starts[0] < 0 or stops.max() > len(self) or (stops < starts).any()):
             raise StoreError(
-                f"The offsets of {self._shards.storage.name(self.spec.path)} point outside it. Ingest again."
+                f"Cannot read {self._shards.storage.name(self.spec.path)}, because its field's offsets point outside "
+                "it. Restore the repository from a copy, or ingest again."
             )
 
     def plan(self, chunks: Array) -> list[ChunkRead]:
@@ -113,6 +114,11 @@ class ArrayReader:
             return self._take_text(rows)
         ascending, places = kernel.sort_with_places(rows)
         return self._gather(Ranges(ascending, None, places), len(rows))
+
+    def row_ranges(self, rows: Array) -> tuple[Array, Array]:
+        """For an array of offsets: where the values of each of these rows start, and where they stop."""
+        starts, stops = self.take(np.concatenate([rows, rows + 1])).reshape(2, -1)
+        return starts, stops
 
     def take_ranges(self, starts: Array, stops: Array) -> Array:
         """Read several ranges of entries into one array, end to end.

@@ -18,7 +18,7 @@ import numpy as np
 from zarrloader.arrays import TEXT_BYTES, Array, spans, text_array
 from zarrloader.errors import Outdated, StoreError, UsageError
 from zarrloader.media import as_values
-from zarrloader.rows import Ragged, Rows
+from zarrloader.rows import Ragged, Rows, as_rows
 from zarrloader.storage import Storage
 from zarrloader.storage.cache import Cache
 from zarrloader.store.catalogue import Catalogue, read_catalogue, read_document, read_root, why_unreadable
@@ -278,6 +278,10 @@ class Store:
         if field.kind != "category":
             return values
         return np.concatenate([self.categories(field.name), text_array([None])])[values]
+
+    def with_text(self, field: Field, rows: Rows) -> Rows:
+        """Stored rows in the form in which a user gives them, with categories as text and not as codes."""
+        return as_rows(self.decode(field, rows.to_dense())) if field.kind == "category" else rows
 
     def slice(self, field: Field, start: int, stop: int) -> Rows:
         """Consecutive rows as stored."""

@@ -1,4 +1,4 @@
-"""``TiledReader``, which reads the rows of an array that is stored in tiles, and ``open_arrays``, which picks readers."""
+"""``TiledReader``, which reads an array that is stored in tiles, and ``open_arrays``, which opens any arrays."""
 
 from __future__ import annotations
 

@@ -143,8 +143,8 @@ class Transaction:
     def start_over(self) -> None:
         """Delete all that this write and killed ones have written so far."""
         self._lease.confirm()
-        self.storage.delete(key for key in self._work() if key.startswith((f"{PIECES}/", f"{REPLACEMENT}/")))
-        self._take_back()
+        self.storage.delete(key for key in self._staged_keys() if key.startswith((f"{PIECES}/", f"{REPLACEMENT}/")))
+        self._delete_uncommitted()
 
     def commit(self, catalogue: Catalogue, sources: bytes | None, prepare: Callable[[Store], None]) -> None:
         """Commit a new state, whose shards have been written to ``target``, or for an erase to ``REPLACEMENT``.
@@ -279,7 +279,7 @@ class Transaction:
                 self._stored = OwnedFiles.by(self._catalogue)
             except StoreError:  # a damaged catalogue must not prevent an overwrite
                 self._stored = listed_by_root(storage)
-        journal, work = read_journal(storage), self._work()
+        journal, work = read_journal(storage), self._staged_keys()
         if journal is None and work:
             pieces = [key for key in work if key.startswith((f"{PIECES}/", f"{REPLACEMENT}/"))]
             if pieces and not self._had_a_writer:
@@ -310,13 +310,13 @@ class Transaction:
         write_journal(self.storage, journal)
         self._journal = journal
 
-    def _work(self) -> list[str]:
+    def _staged_keys(self) -> list[str]:
         return list(filter(is_work, self.storage.keys_without_following(STAGING)))
 
     def _tidy_up(self) -> None:
         if self.committed is None:
             with suppress(StorageError):  # nothing was changed, and the next write tries again
-                self._take_back()
+                self._delete_uncommitted()
                 self._clear_staging()
         elif self.mode is Mode.ERASE:
             with after_commit("removing the rows' bytes, which the same call or the next write will finish,"):
@@ -339,10 +339,10 @@ class Transaction:
                 return
         self._lease.confirm()
         self._require_same_root()
-        self._take_back()
+        self._delete_uncommitted()
         self._clear_staging()
 
-    def _take_back(self) -> None:
+    def _delete_uncommitted(self) -> None:
         """Delete all that was written outside the staging folder for a state that was never committed."""
         storage, committed = self.storage, self._catalogue
         if self._journal is None or (committed is None and self._root is not None):
@@ -361,7 +361,7 @@ class Transaction:
         remove_empty_folders(storage, [REPLACEMENT])  # a shard may now need a folder's name
 
     def _clear_staging(self) -> None:
-        work = self._work()
+        work = self._staged_keys()
         # The journal goes late, because it proves that the other files are ours. `COMMITTING` goes last, so that a
         # rerun after a kill still knows that its work is done.
         self.storage.delete(key for key in work if key not in (JOURNAL, COMMITTING))

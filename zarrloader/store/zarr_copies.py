@@ -40,6 +40,8 @@ def refresh_copies(storage: Storage, catalogue: Catalogue) -> None:
 
 
 class _CopySpec(ArraySpec):
+    """An array whose shards are looked up under the keys of their copies."""
+
     def key(self, shard: int) -> str:
         return self.copy_key(shard)
 

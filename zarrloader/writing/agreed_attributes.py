@@ -29,7 +29,7 @@ def agreeing_attributes(draft: DescriptionDraft, stored: str, given: Mapping[str
     if differing:
         draft.dropped |= {(owner, name) for name in differing}
         whose = owner or "the data set"
-        draft.say(f"The rows differ in these attributes of {whose}, which are not kept: {listing(differing)}.")
+        draft.add_notice(f"The rows differ in these attributes of {whose}, which are not kept: {listing(differing)}.")
     return as_text({name: value for name, value in ours.items() if name not in differing})
 
 

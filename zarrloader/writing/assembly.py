@@ -71,7 +71,7 @@ class AssemblyTask:
 
 @dataclass(frozen=True)
 class FieldAssembly:
-    """The plan for one field: its final type, the arrays that are still to be written, and the tasks that write them."""
+    """The plan for one field: its final type, its arrays that are not written yet, and the tasks that write them."""
 
     field: Field
     arrays: list[ArraySpec]
@@ -80,6 +80,8 @@ class FieldAssembly:
 
 @dataclass(frozen=True)
 class AssemblyPlanner:
+    """Plans the second pass, field by field, from the receipts of the first."""
+
     destination: Destination
     geometry: Geometry
     base: Store | None
@@ -112,9 +114,9 @@ class AssemblyPlanner:
             return None
         (role,) = stored.layout.arrays
         key = f"{PIECES}/categories-{self.fingerprint}-{derive(stored.name)}"
-        texts = WrittenTexts(stored.spec, self._staged(stored, role), list(self.receipts.values()), key)
+        texts = WrittenTexts(stored.spec, self._from_pieces(stored, role), list(self.receipts.values()), key)
         old = self.base.arrays[categories_path(stored.name)].slabs() if self.base else ()
-        return texts.settle(old, self.rows)
+        return texts.choose_categories(old, self.rows)
 
     def _pending_arrays(
         self, stored: StoredField, vocabulary: NewCategories | None
@@ -127,17 +129,18 @@ class AssemblyPlanner:
         if stored.direct:
             return
         for role in stored.layout.arrays:
-            values = self._staged(stored, role)
+            values = self._from_pieces(stored, role)
             if vocabulary is not None and vocabulary.coder is not None:
                 yield replace(role, dtype=CODES), replace(values, coder=vocabulary.coder)
             else:
                 yield role, values
 
     def _names(self, path: str, dimension: str, new: list[StagedFrame | Array]) -> tuple[ArrayRole, PendingArray]:
+        """An array of category names or of feature names, with the names that it gains."""
         values = PendingArray(self.destination.repository, self.destination.old_length(path), new, TEXT)
         return ArrayRole(path, TEXT, (), (dimension,), EntryKind.ROW), values
 
-    def _staged(self, stored: StoredField, role: ArrayRole) -> PendingArray:
+    def _from_pieces(self, stored: StoredField, role: ArrayRole) -> PendingArray:
         """The entries that the first pass has left in pieces for one array."""
         main = stored.layout.arrays[0]
         in_entry = math.prod(main.shape) if stored.is_staged_flat else 1
@@ -157,7 +160,7 @@ class AssemblyPlanner:
         if not isinstance(layout, RaggedLayout):
             return None
         path = layout.arrays[0].path
-        shapes = filled_shapes(layout, values, self._staged(stored, layout.arrays[-1]))
+        shapes = filled_shapes(layout, values, self._from_pieces(stored, layout.arrays[-1]))
         if old := self.destination.old_arrays.get(path):
             if not old.tile:
                 return None
@@ -205,7 +208,7 @@ class AssemblyPlanner:
         return codec
 
     def _tasks(self, spec: ArraySpec, values: PendingArray | PendingTiles) -> Iterator[AssemblyTask]:
-        destination = self.destination.narrowed({spec.path: spec})
+        destination = self.destination.for_arrays({spec.path: spec})
         described = json.dumps(spec.zarr())
         in_shard = spec.ragged_tiles.in_shard if spec.ragged_tiles else spec.shard_rows
         for start, stop in spans(values.start, values.stop, in_shard):
@@ -213,7 +216,7 @@ class AssemblyPlanner:
             yield AssemblyTask(destination, values.around(start, stop), spec, start // in_shard, key, start, stop)
 
     def _digest_tasks(self, spec: ArraySpec, values: PendingArray) -> Iterator[DigestTask]:
-        destination = self.destination.narrowed({spec.path: spec})
+        destination = self.destination.for_arrays({spec.path: spec})
         for start, stop in spans(values.start, values.stop, spec.shard_rows):
             key = f"{PIECES}/digest-{self.fingerprint}-{derive(spec.path, start, stop)}"
             old = self.base.arrays[spec.path] if self.base and start % spec.shard_rows else None

@@ -48,7 +48,7 @@ class Describer(DescriptionDraft):
             for static in [static for static in self.statics.values() if unused.intersection(static.axes)]:
                 self.drop(static)
 
-    def agreed(self, specs: Sequence[FieldSpec]) -> list[FieldSpec]:
+    def without_contradicted(self, specs: Sequence[FieldSpec]) -> list[FieldSpec]:
         return without_contradicted(self, specs)
 
     def axes_of(self, name: str) -> tuple[str | None, ...]:

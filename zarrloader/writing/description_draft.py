@@ -85,9 +85,9 @@ class DescriptionDraft:
     def drop(self, stored: Static) -> None:
         del self.statics[stored.name]
         self.dropped.add(stored.source_name)
-        self.say(f"{stored.name} is not the same for all rows, so it is not kept.")
+        self.add_notice(f"{stored.name} is not the same for all rows, so it is not kept.")
 
-    def other_grid(self, owner: str, given: StaticSpec, stored: Static, step: str) -> SourceError:
+    def other_grid_error(self, owner: str, given: StaticSpec, stored: Static, step: str) -> SourceError:
         kind = "coordinate" if stored.is_coordinate else "static variable"
         how = contrast(_in_order_of(stored, given), self.values(stored), self.where)
         return SourceError(f"The {kind} {given.name} of {owner} {how}, so it is on another grid. {step}")
@@ -95,8 +95,8 @@ class DescriptionDraft:
     def encoded(self, attributes: Mapping[str, Any], owner: str, dtype: DType | None = None) -> str:
         text, left_out = encode_attributes(attributes, dtype)
         if left_out:
-            self.say(
-                f"The attributes of {owner} may take {format_size(MOST_ATTRIBUTE_BYTES)}, so these are not kept: "
+            self.add_notice(
+                f"The attributes of {owner} may take at most {format_size(MOST_ATTRIBUTE_BYTES)}, so these are not kept: "
                 f"{listing(left_out)}."
             )
         return text
@@ -105,7 +105,9 @@ class DescriptionDraft:
         values = given.values
         attributes, value = self.encoded(given.attributes, name, values.dtype), None if dims else scalar_text(values)
         if value and len(value) > MOST_ATTRIBUTE_BYTES:
-            self.say(f"A scalar may take {format_size(MOST_ATTRIBUTE_BYTES)}, so {given.name} is not kept.")
+            self.add_notice(
+                f"A scalar may take at most {format_size(MOST_ATTRIBUTE_BYTES)}, so {given.name} is not kept."
+            )
             return
         parts = values.shape, values.dtype, given.is_coordinate, given.name, attributes, is_column, value
         self.keep(Static(name, dims, *parts), values)
@@ -116,9 +118,9 @@ class DescriptionDraft:
             self.new_values[static.name] = values
         self.statics[static.name] = static
         if static.name != static.source_name and static.axes != (static.name,):
-            self.say(f"The name {static.source_name!r} is taken or unsafe, so that array becomes {static.name}.")
+            self.add_notice(f"The name {static.source_name!r} is taken or unsafe, so that array becomes {static.name}.")
 
-    def say(self, line: str) -> None:
+    def add_notice(self, line: str) -> None:
         if line not in self.notices:
             self.notices.append(line)
 

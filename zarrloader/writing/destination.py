@@ -1,4 +1,4 @@
-"""``Destination``, which tells the tasks of a write where to put shards and pieces, and finds out what they have done."""
+"""``Destination``, which tells a write's tasks where to put shards and pieces, and finds out what they have done."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Destination:
     def old_length(self, path: str) -> int:
         return self.old_arrays[path].shape[0] if path in self.old_arrays else 0
 
-    def narrowed(self, paths: Mapping[str, object]) -> Destination:
+    def for_arrays(self, paths: Mapping[str, object]) -> Destination:
         """A copy with only what a task needs to write these arrays, so that the task is quick to pickle."""
         return replace(self, old_arrays={path: self.old_arrays[path] for path in paths if path in self.old_arrays})
 

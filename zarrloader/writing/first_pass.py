@@ -35,6 +35,8 @@ _SAMPLED_TEXTS = 64
 
 @dataclass(frozen=True)
 class FirstPass:
+    """The outcome of the first pass."""
+
     #: The number of rows that the store has after the write.
     rows: int
     #: The units' receipts, by the key of their piece and in row order.
@@ -46,7 +48,7 @@ class FirstPass:
 def _unit_writer(destination: Destination, geometry: Geometry, rows: int) -> UnitWriter:
     specs = geometry.direct_specs(rows)
     return UnitWriter(
-        destination.narrowed(specs), geometry.fields_for_tasks(), specs, geometry.shard_rows, geometry.hasher
+        destination.for_arrays(specs), geometry.fields_for_tasks(), specs, geometry.shard_rows, geometry.hasher
     )
 
 

@@ -76,7 +76,7 @@ def make_room_for(draft: DescriptionDraft, specs: Sequence[FieldSpec]) -> None:
         return
     for old in (dim for dim in draft.sizes() if dim.casefold() in needed):
         new = draft.free_name(old, also_taken=needed)
-        draft.say(f"The name {old!r} is taken by a field, so that axis becomes {new} in xarray.")
+        draft.add_notice(f"The name {old!r} is taken by a field, so that axis becomes {new} in xarray.")
         for name, known in draft.fields.items():
             draft.fields[name] = replace(known, dims=tuple(new if dim == old else dim for dim in known.dims))
         for name, static in draft.statics.items():
@@ -139,9 +139,9 @@ def _dimension(
             other = other or (known if labels and dim in stored else None)
         elif dim.casefold() not in taken or (dim in draft.row_coordinates and dim not in used):
             if other and labels:
-                raise draft.other_grid(owner, labels, other, f"Put it on that grid, or give {axis} another name.")
+                raise draft.other_grid_error(owner, labels, other, f"Put it on that grid, or give {axis} another name.")
             if dim != axis and not (labels and labels.may_differ and axis in draft.shapes):
-                draft.say(f"The name {axis!r} is taken or unsafe, so that axis of {owner} is {dim} in xarray.")
+                draft.add_notice(f"The name {axis!r} is taken or unsafe, so that axis of {owner} is {dim} in xarray.")
             break
     if labels and not known:
         draft.keep_given(replace(labels, is_coordinate=True), dim, (dim,))
@@ -174,7 +174,7 @@ def _add_statics(
         if not given.axes and (namesakes or given.name in (*disputed, *draft.sizes(), *draft.statics, *draft.shapes)):
             _as_attribute(draft, given, specs)
         elif other := next((each for each in namesakes if each.name in stored), None):
-            raise draft.other_grid(specs[0].name, given, other, f"Leave {given.name} out, or rename it.")
+            raise draft.other_grid_error(specs[0].name, given, other, f"Leave {given.name} out, or rename it.")
         else:
             draft.keep_given(given, draft.free_name(given.name, also_taken=own), tuple(own))
 

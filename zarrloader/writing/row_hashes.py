@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from zarrloader.arrays import TEXT, Array, as_bits
 from zarrloader.casting import NUMBER_KINDS
-from zarrloader.rows import Csr, Dense, Ragged, Rows, Streamed, as_ragged, as_rows
+from zarrloader.rows import Csr, Dense, Ragged, Rows, Streamed, as_ragged
 from zarrloader.store.large_rows import slabs_of_rows
 from zarrloader.store.schema import Field, LayoutName
 from zarrloader.store.store import Store
@@ -65,13 +65,13 @@ class RowHasher:
         for earlier, start, stop in [(store, 0, len(wanted))] if corrected else as_first_written(store, wanted):
             for field in (earlier.fields[name] for name in self.fields if name in earlier.fields):
                 for place, stored in slabs_of_rows(earlier, field, wanted[start:stop]):
-                    values = as_rows(earlier.decode(field, stored.to_dense())) if field.kind == "category" else stored
+                    values = earlier.with_text(field, stored)
                     total[start:stop][place] += _field_hashes(field.name, values, self.fields[field.name])
         return total[places]
 
 
 def as_first_written(store: Store, rows: Array) -> Iterator[tuple[Store, int, int]]:
-    """Cut sorted rows into slices, each with the state of the store that has the values they were first written with."""
+    """Cut sorted rows into slices, each with the state of the store that has their original values."""
     history = store.catalogue.history
     ends = np.searchsorted(rows, [snapshot.rows for snapshot in history]).tolist()
     writes = [(snapshot, start, stop) for snapshot, start, stop in zip(history, [0, *ends], ends) if start < stop]

@@ -87,7 +87,7 @@ def _differs(draft: DescriptionDraft, given: StaticSpec, stored: Static, grid: D
         step = "Put the new rows on that grid, as xarray's reindex_like does, or store them in another place."
         if not stored.is_coordinate:
             step = f"Give the stored {given.name} or none, or store the new rows in another place."
-        raise draft.other_grid(grid.origin, given, stored, step)
+        raise draft.other_grid_error(grid.origin, given, stored, step)
     draft.drop(stored)
 
 

@@ -19,6 +19,8 @@ Record = tuple[int, int]
 
 
 class _SavedRuns(NamedTuple):
+    """Takes the place of a streamed row in a pickled slab, and says where its values are in the file."""
+
     shape: tuple[int, ...]
     dtype: DType
     is_ragged: bool

@@ -81,6 +81,8 @@ class Portion(Protocol):
 
 @dataclass(frozen=True)
 class JoinedPortion:
+    """Several portions, one after another."""
+
     portions: Sequence[Portion]
 
     def slabs(self) -> Generator[Slab, None, None]:

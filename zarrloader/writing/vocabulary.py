@@ -87,7 +87,7 @@ class WrittenTexts:
     #: The key for a further piece, which holds the new categories if they are too many for memory.
     key: str
 
-    def settle(self, old: Iterable[Array], rows: int) -> NewCategories | None:
+    def choose_categories(self, old: Iterable[Array], rows: int) -> NewCategories | None:
         """Decide the categories, or return None if the field is better stored as strings.
 
         The ``old`` categories keep their codes. The declared ones come next, and then the others in natural order.

@@ -33,6 +33,8 @@ from zarrloader.writing.stream import SeekableStream
 
 @dataclass(frozen=True)
 class Addition:
+    """The rows to write, as a ``stream`` of ``specs``, and what the commit must record about their files."""
+
     prepared: PreparedIngest
     specs: list[FieldSpec]
     stream: SeekableStream

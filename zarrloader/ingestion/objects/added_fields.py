@@ -17,7 +17,7 @@ from zarrloader.arrays import TEXT, Array, DType, spans
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import Outdated, ReadAgain, SourceError
 from zarrloader.ingestion.objects.given_rows import GivenValues, receive, require_possible_names
-from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored, require_stored
+from zarrloader.ingestion.objects.stored_values import difference_from_stored, require_stored
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.manifest.appending import reconcile_manifests
@@ -150,6 +150,7 @@ def _require_masks_on_pictures(new: list[FieldSpec], spool: InRowOrder, base: St
 
 
 def _is_stored(spec: FieldSpec, given: GivenValues, spool: InRowOrder, base: Store, may_replace: bool) -> bool:
+    """Whether the store has these very values already. Without ``may_replace``, other values are an error."""
     if spec.name not in base.fields:
         return False
     if not may_replace:
@@ -200,8 +201,8 @@ class _NewField:
     def others(self, base: Store, start: int, stop: int) -> Rows:
         """The values of a range of rows for which none are given."""
         if self.keeps:
-            name = self.spec.name
-            stored = as_given(base, name, take_or_stream(base, base.fields[name], np.arange(start, stop)))
+            field = base.fields[self.spec.name]
+            stored = base.with_text(field, take_or_stream(base, field, np.arange(start, stop)))
             if stored.dtype.kind == "f" and self.spec.dtype.kind in "biu":
                 # Any value that does not fit the new type is in a row that is erased, or is about to get a new value.
                 with np.errstate(invalid="ignore"):
@@ -272,8 +273,9 @@ def _refuse_if_rules_need(name: str, base: Store) -> None:
     for manifest in CommittedManifest.all_latest(base):
         if rule := next((rule for rule in manifest.document.rules if name in fields_used_by(rule)), None):
             raise SourceError(
-                f"{manifest.document.ref} goes by {name} ({describe(rule)}), so it must keep its shape and its kind of "
-                "values. Give the new values another name, or first take that rule out with `zarrloader manifest edit`."
+                f"{manifest.document.ref} uses the field {name} in a rule ({describe(rule)}), so the field must keep "
+                "its shape and its kind of values. Give the new values another name, or first take that rule out with "
+                "`zarrloader manifest edit`."
             )
 
 

@@ -1,4 +1,4 @@
-"""Turns one field's values into a ``GivenColumn``, whether they come as an array, a sparse matrix, a series or a list."""
+"""Turns one field's values into a ``GivenColumn``, be they an array, a sparse matrix, a series or a list."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turns the user's data into ``GivenBatch``es, whether it is a dict, a data frame, an Arrow table, xarray or AnnData."""
+"""Makes a ``GivenBatch`` of a dict, a data frame, an Arrow table, an xarray Dataset or an AnnData."""
 
 from __future__ import annotations
 
@@ -35,7 +35,6 @@ class GivenBatch(NamedTuple):
     notices: tuple[str, ...] = ()
     #: The ``pandas.Index`` of the batch's rows, if it has one.
     index: Any = None
-    is_a_table: bool = False
     #: The coordinates along the rows of a dict's DataArrays. ``write`` stores them, and ``add_fields`` ignores their
     #: values.
     coordinates: tuple[GivenColumn, ...] = ()
@@ -151,7 +150,6 @@ def _from_frame(frame: Any) -> GivenBatch:
 
 def _folded(batch: GivenBatch) -> GivenBatch:
     """Join the number columns of a wide table into one 2-D field, as an ingest of the same table would."""
-    batch = batch._replace(is_a_table=True)
     specs = [column.spec for column in batch.columns if column.spec.name not in batch.indexes]
     names = set(columns_for_matrix([spec.name for spec in specs if not spec.shape and spec.dtype.kind in "iuf"]))
     if not names:

@@ -117,7 +117,7 @@ def receive(data: Any, rows: Any, store: Store, may_replace: bool, spool: Spool)
     numbering.finish()
     for line in describer.notices:
         notice(line)
-    given.row_count_error, given.specs = numbering.row_count_error, describer.agreed(given.specs)
+    given.row_count_error, given.specs = numbering.row_count_error, describer.without_contradicted(given.specs)
     if not given.first and not len(store.erased):
         raise SourceError("There are no values to add: every row is padding.")
     spool.finish()

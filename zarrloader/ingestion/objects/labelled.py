@@ -123,7 +123,7 @@ def _statics(
         if variable.nbytes > MOST_STATIC_BYTES:
             raise SourceError(
                 f"{name} lacks the dimension {along} and takes {format_size(variable.nbytes)}, but a static variable "
-                f"may take {format_size(MOST_STATIC_BYTES)}. Leave it out with drop_vars."
+                f"may take at most {format_size(MOST_STATIC_BYTES)}. Leave it out with drop_vars."
             )
         values = _plain_values(str(name), np.asarray(_without_zone(variable).values))
         axes = tuple(map(str, variable.dims))

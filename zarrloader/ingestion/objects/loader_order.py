@@ -54,7 +54,7 @@ class LoaderOrderCheck:
         if passes and not any(
             np.array_equal(one[: len(numbers)], numbers) for one in (*orders, np.concatenate(orders))
         ):
-            raise self._refusal("rows has another order than the data, which comes from", passes[-1])
+            raise self._refusal("The argument rows has another order than the data, which comes from", passes[-1])
 
     def _is_in_store_order(self, recent: PassRows) -> bool:
         if recent.order.shuffle or recent.order.names:
@@ -79,7 +79,9 @@ class LoaderOrderCheck:
         If so, the batch count was a coincidence, as when a script cuts its own arrays into batches of the size that it
         trained with.
         """
-        return bool(self._numbers) and self._made_from(np.concatenate(self._numbers), None, self._kept()) is not None
+        return (
+            bool(self._numbers) and self._dependent_field(np.concatenate(self._numbers), None, self._kept()) is not None
+        )
 
     def _kept(self) -> dict[str, Array]:
         return {name: np.concatenate(parts) for name, parts in self._points.items()}
@@ -105,7 +107,9 @@ class LoaderOrderCheck:
         for recent in self._latest_of_each_loader():
             theirs = _first_rows(recent, len(numbers))
             entries = np.flatnonzero((theirs != numbers[: len(theirs)]) & (theirs < self._store.rows))
-            if name := self._made_from(theirs[entries], numbers[entries], {n: p[entries] for n, p in given.items()}):
+            if name := self._dependent_field(
+                theirs[entries], numbers[entries], {n: p[entries] for n, p in given.items()}
+            ):
                 raise self._refusal(f"The values of {name} go with the rows in the order of", recent)
 
     def _latest_of_each_loader(self) -> list[PassRows]:
@@ -115,7 +119,7 @@ class LoaderOrderCheck:
                 latest.setdefault(id(each.order), each)
         return list(latest.values())[:_MOST_LOADERS]
 
-    def _made_from(self, theirs: Array, ours: Array | None, given: dict[str, Array]) -> str | None:
+    def _dependent_field(self, theirs: Array, ours: Array | None, given: dict[str, Array]) -> str | None:
         """The name of a given field whose values depend on the stored rows ``theirs``, and not on the rows ``ours``."""
         store = self._store
         for field in [field for field in store.fields.values() if field.name not in PROVENANCE][:_MOST_FIELDS]:

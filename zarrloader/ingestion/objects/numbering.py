@@ -208,7 +208,9 @@ def _miscounted(counts: str, store: Store) -> SourceError:
 
 
 def _mixed(title: str) -> SourceError:
-    return SourceError(f"{title} does not fit the first: either every batch has {ROW}, or none.")
+    return SourceError(
+        f"{title} and the first batch differ in whether they have {ROW}. Give it in every batch, or in none."
+    )
 
 
 def _require_new(title: str, numbers: Array, seen: Array) -> None:

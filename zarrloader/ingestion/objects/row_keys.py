@@ -21,6 +21,8 @@ _MOST_KEY_FIELDS = 6
 
 
 class RowKey(Protocol):
+    """Something in the data that names each entry's row."""
+
     #: What messages call the key.
     name: str
 

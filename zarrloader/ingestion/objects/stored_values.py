@@ -15,7 +15,7 @@ from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.plan.agreement import described, fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
-from zarrloader.rows import Dense, Rows, Streamed, as_ragged, as_rows
+from zarrloader.rows import Dense, Rows, Streamed, as_ragged
 from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.schema import ROW
@@ -23,12 +23,6 @@ from zarrloader.store.store import Store
 from zarrloader.writing.row_hashes import is_missing
 from zarrloader.writing.specs import FieldSpec
 from zarrloader.writing.spool import NumberedRows
-
-
-def as_given(store: Store, name: str, rows: Rows) -> Rows:
-    """Stored rows in the form in which a user gives them, with categories as text and not as codes."""
-    field = store.fields[name]
-    return as_rows(store.decode(field, rows.to_dense())) if field.kind == "category" else rows
 
 
 def require_stored(store: Store, spec: FieldSpec, parts: Iterable[NumberedRows]) -> None:
@@ -70,7 +64,7 @@ def _first_other_value(store: Store, name: str, numbers: Array, given: Rows, may
         return None
     field = store.fields[name]
     numbers, given = (numbers, given) if len(live) == len(numbers) else (numbers[live], given[live])
-    stored = as_given(store, name, take_or_stream(store, field, numbers))
+    stored = store.with_text(field, take_or_stream(store, field, numbers))
     if given.dtype != stored.dtype:
         given = given.converted(lambda values: Cast().apply(values, stored.dtype, name))
     if field.layout == "ragged":

@@ -174,6 +174,8 @@ def _stored_prefix(given: GivenBatches, request: WriteRequest, stored: StoredSou
 
 @dataclass(frozen=True)
 class _Write:
+    """The part of a write that runs under the lease: it writes the rows that are new, and commits them."""
+
     request: WriteRequest
     fields: WrittenFields
     #: The sources of the store that is appended to, if any.

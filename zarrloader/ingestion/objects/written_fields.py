@@ -177,7 +177,7 @@ class WrittenFields:
         return spec if needed is None else replace(column.spec, dtype=needed)
 
     def _widened(self, spec: FieldSpec, column: GivenColumn, first_row: int) -> FieldSpec:
-        """The spec, with any axes along which this batch is the first to differ marked as varying, if that is allowed."""
+        """Mark the axes along which this batch is the first to differ as varying, if the field allows that."""
         given = column.spec
         if not spec.shape or len(given.shape) != len(spec.shape) or spec.content or given.content or is_blank(given):
             return spec

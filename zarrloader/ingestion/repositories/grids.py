@@ -26,7 +26,7 @@ def join_grids(specs: Sequence[FieldSpec], stores: Sequence[Store], base: Store 
 
 
 def _described(spec: FieldSpec, store: Store) -> FieldSpec:
-    """``spec`` with the axes, attributes and static arrays that the store has for that field, as a source gives them."""
+    """``spec`` with the axes, attributes and static arrays that the store has for that field."""
     if store.catalogue.description == Description():
         return spec
     field = store.fields[spec.name]

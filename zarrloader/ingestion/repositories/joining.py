@@ -32,6 +32,8 @@ from zarrloader.writing.specs import provenance_specs
 
 @dataclass(frozen=True)
 class JoinPlan:
+    """Everything that is needed to write and commit the joined rows."""
+
     stream: RepositoryStream
     geometry: Geometry
     provenance: Provenance

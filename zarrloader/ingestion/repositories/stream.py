@@ -12,7 +12,7 @@ from zarrloader.arrays import Array, offsets_of, spans
 from zarrloader.casting import Cast
 from zarrloader.order.randomness import derive
 from zarrloader.order.rowset import RowSet
-from zarrloader.rows import Dense, Rows, as_rows
+from zarrloader.rows import Dense, Rows
 from zarrloader.storage.parallel import stop_if_abandoned
 from zarrloader.store.large_rows import large_rows_apart, take_or_stream
 from zarrloader.store.schema import SOURCE_FILE
@@ -47,6 +47,8 @@ class SourceRepository(NamedTuple):
 
 
 class RepositoryStream(SeekableStream):
+    """The rows of ``runs``, one run after another. A shuffle keeps each row within its run."""
+
     def __init__(
         self, origins: Sequence[SourceRepository], runs: Sequence[Sequence[StoreRange]], fingerprint: str
     ) -> None:
@@ -115,8 +117,7 @@ def _read(origin: SourceRepository, wanted: StoredField, numbers: Array) -> Rows
     rows = take_or_stream(store, field, numbers)
     if name == SOURCE_FILE:
         return Dense(rows.to_dense() + origin.shift)
-    if field.kind == "category":
-        rows = as_rows(store.decode(field, rows.to_dense()))
+    rows = store.with_text(field, rows)
     if rows.dtype != wanted.spec.dtype:
         rows = rows.converted(lambda values: _EXACT.apply(values, wanted.spec.dtype, f"{store.storage.url}: in {name}"))
     return wanted.layout.adopt(rows)

@@ -30,6 +30,8 @@ class Genes(NamedTuple):
 
 
 class AnnDataPlaces(NamedTuple):
+    """The exported fields, sorted into the parts of an AnnData."""
+
     x: Field | None
     layers: list[Field]
     raw: Field | None

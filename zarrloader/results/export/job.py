@@ -1,4 +1,4 @@
-"""Runs ``export`` from start to finish: chooses the format, checks that it can hold the fields, and writes the files."""
+"""Runs ``export``: chooses the format, checks that the fields fit it, and writes the files."""
 
 from __future__ import annotations
 

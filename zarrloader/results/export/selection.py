@@ -20,6 +20,7 @@ from zarrloader.store.layouts import layout_of
 from zarrloader.store.layouts.base import EntryKind
 from zarrloader.store.schema import ROW, Field, sample_bytes
 from zarrloader.store.store import Store
+from zarrloader.writing.stream import Slab
 
 #: A pretend field for the row numbers, so that formats can read them like any other field.
 ROW_FIELD = Field(ROW, (), np.dtype(np.int64))
@@ -33,13 +34,10 @@ _MOST_TEXT_CHUNKS = 4
 _WIDEST_EXPANDED = 1024
 _TIME_UNITS = ("s", "ms", "us", "ns")
 
-Slab = dict[str, Rows]
-
 
 class TextSurvey(NamedTuple):
     longest: int
     has_missing: bool
-    has_empty: bool
     has_nul: bool
 
 
@@ -106,7 +104,7 @@ class ExportedRows:
     def _entries(self, field: Field, rows: Array) -> Array:
         """The number of stored entries in each of these rows of a sparse or ragged field."""
         path = next(role.path for role in layout_of(field).arrays if role.entry_kind is EntryKind.OFFSET)
-        starts, stops = self.store.arrays[path].take(np.concatenate([rows, rows + 1])).reshape(2, -1)
+        starts, stops = self.store.arrays[path].row_ranges(rows)
         return stops - starts
 
     def nonzeros(self, field: Field) -> int:
@@ -145,13 +143,13 @@ class ExportedRows:
     def survey(self, field: Field) -> TextSurvey:
         """Go through a field of text or categories once, and note what a format needs to know of it beforehand."""
         if field.name not in self._surveys:
-            longest, has_missing, has_empty, has_nul = 0, False, False, False
+            longest, has_missing, has_nul = 0, False, False
             for values in self.values(field):
                 texts = set(values.tolist())
-                has_missing, has_empty = has_missing or None in texts, has_empty or "" in texts
+                has_missing = has_missing or None in texts
                 texts.discard(None)
                 longest, has_nul = max([longest, *map(len, texts)]), has_nul or any("\0" in text for text in texts)
-            self._surveys[field.name] = TextSurvey(longest, has_missing, has_empty, has_nul)
+            self._surveys[field.name] = TextSurvey(longest, has_missing, has_nul)
         return self._surveys[field.name]
 
     def time_unit(self, field: Field) -> str:
@@ -165,7 +163,7 @@ def _are_several(names: object) -> bool:
 
 
 def exact_time_unit(portions: Iterable[Array]) -> str:
-    """The coarsest of seconds, milliseconds, microseconds and nanoseconds in which all these times are whole numbers."""
+    """The coarsest of ``_TIME_UNITS`` in which all these times are whole numbers."""
     units = list(_TIME_UNITS)
     for times in portions:
         present = times[~np.isnat(times)]
@@ -182,10 +180,6 @@ def as_iso(times: Array, unit: str) -> Array:
         return texts
     # In ISO 8601, a negative duration does not begin with a minus, which a spreadsheet would take for a formula.
     return text_array([None if np.isnat(each) else pd.Timedelta(each).isoformat() for each in times])
-
-
-def is_missing(texts: Array) -> Array:
-    return np.array([text is None for text in texts.flat], bool).reshape(texts.shape)
 
 
 def is_text(field: Field) -> bool:

@@ -109,7 +109,7 @@ class OtherCalls:
         #: The keys of the parts that are ignored, because they have turned out to be damaged.
         self.unreadable: set[str] = set()
 
-    def look(self) -> list[MapCall]:
+    def list_calls(self) -> list[MapCall]:
         """Read the current state of every call that has a record, including this one."""
         folders: dict[str, dict[str, str]] = defaultdict(dict)
         for key, entry in self.storage.list(RESULTS).items():

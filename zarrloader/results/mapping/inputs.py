@@ -58,6 +58,8 @@ def checked_request(options: Mapping[str, Any]) -> LoaderRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class _GivenSteps(TokenSteps):
+    """Steps that begin and end at given positions. ``TokenSteps`` is used because its steps may be uneven."""
+
     edges: Array
 
     @property

@@ -106,7 +106,7 @@ class _MapRun:
     def _work(self, show: Callable[[int], None]) -> None:
         """Compute batches and wait for other ranks, until this call or another has committed the results."""
         usable, count, longest_pause = self._usable, self._inputs.count, _FIRST_PAUSE_SECONDS
-        calls = self._look()
+        calls = self._usable_calls()
         resumed = usable.finished_by(usable.to_resume(calls, self._may_replace))
         if resumed.any():
             notice(f"Resuming: {resumed.sum():,} of {count:,} batches are finished.")
@@ -124,7 +124,7 @@ class _MapRun:
             else:
                 pause(longest_pause)
                 longest_pause = min(2 * longest_pause, _LONGEST_PAUSE_SECONDS)
-            calls = self._look()
+            calls = self._usable_calls()
 
     def _compute(self, wanted: range, show: Callable[[int], None]) -> None:
         own, results, count = self._own, self._results, 0
@@ -141,9 +141,9 @@ class _MapRun:
         self._runner.run(wanted, take)
         own.flush()
 
-    def _look(self) -> list[MapCall]:
+    def _usable_calls(self) -> list[MapCall]:
         """Update our view of the repository, and return the other calls whose parts may be used."""
-        calls = self._others.look()
+        calls = self._others.list_calls()
         self._own.follow(calls)
         if self._storage.stat(ROOT) != self._root:
             self._follow_store()
@@ -209,7 +209,7 @@ class _MapRun:
             # This forces a fresh look, since the commit needs the very newest state even if the root's stamp is
             # unchanged.
             self._root = None
-            calls = self._look()
+            calls = self._usable_calls()
             if self._own.is_committed:
                 return True
             if self._have_fields_changed():
@@ -253,13 +253,13 @@ class _MapRun:
     def _clean_up(self, used: list[MapCall]) -> None:
         """Delete the parts that were used, and the unusable files that ended calls have left for these fields."""
         with after_commit("deleting the intermediate files"):
-            useless = [call for call in self._others.look() if call not in used and self._is_useless(call)]
+            useless = [call for call in self._others.list_calls() if call not in used and self._is_useless(call)]
             self._others.release([*used, *useless])
 
     def _is_useless(self, call: MapCall) -> bool:
         task = call.task
         if task.split != self._task.split or task.results.keys().isdisjoint(self._task.results):
             return False
-        is_outdated = task.results != editions(self._store, task.results) or self._usable.has_refused(call)
+        is_outdated = task.results != editions(self._store, task.results) or self._usable.has_failed_check(call)
         is_empty = not call.parts and self._others.was_killed(call)
         return (is_outdated or is_empty) and not self._others.is_running(call)

@@ -14,7 +14,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import UsageError
-from zarrloader.ingestion.objects.stored_values import as_given, difference_from_stored
+from zarrloader.ingestion.objects.stored_values import difference_from_stored
 from zarrloader.ingestion.plan.agreement import fits_into
 from zarrloader.ingestion.plan.appending import stored_spec
 from zarrloader.order.rowset import RowSet
@@ -151,7 +151,7 @@ class StoredResults:
         """Masks that say which of these rows have a value in the field, for some rows at a time."""
         store, field = self._store, self._store.fields[name]
         for numbers in recut(rows.slabs(), repeat(store.slab_rows(field))):
-            yield has_value(as_given(store, name, take_or_stream(store, field, numbers)))
+            yield has_value(store.with_text(field, take_or_stream(store, field, numbers)))
 
     def _is_older_than_inputs(self, name: str) -> bool:
         """Whether an input field has changed since this field was made.

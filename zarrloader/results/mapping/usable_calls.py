@@ -37,9 +37,9 @@ class UsableCalls:
             self._fits[call.token] = self._task.can_use(call.task, self._inputs) and (
                 self._task.is_other_rank(call.task) or not self._others.is_running(call, wait=True)
             )
-        return self._fits[call.token] and not self.has_refused(call)
+        return self._fits[call.token] and not self.has_failed_check(call)
 
-    def has_refused(self, call: MapCall) -> bool:
+    def has_failed_check(self, call: MapCall) -> bool:
         """Whether one of the call's batches gave other results when it was computed again."""
         return self._checks.get(call.token) is False
 
@@ -53,7 +53,7 @@ class UsableCalls:
             with suppress(PartLost):
                 if self._check(call, 1):
                     return list(filter(self.counts, ended))
-        if not may_discard and any(self.has_refused(call) and self._others.was_killed(call) for call in ended):
+        if not may_discard and any(self.has_failed_check(call) and self._others.was_killed(call) for call in ended):
             raise UsageError(
                 f"An interrupted map has left results for {listing(map(repr, self._task.results))} in "
                 f"{self._others.storage.url}, and this function gives others for the same batch. To go on from them, "

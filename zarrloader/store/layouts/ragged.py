@@ -89,7 +89,7 @@ class RaggedLayout(Layout):
 
     def take(self, readers: Mapping[str, ArrayReader], rows: Array) -> Rows:
         values, offsets, *shapes = (readers[role.path] for role in self.arrays)
-        starts, stops = offsets.take(np.concatenate([rows, rows + 1])).reshape(2, -1)
+        starts, stops = offsets.row_ranges(rows)
         entries = values.take_ranges(starts, stops)
         return self.rows_of(entries, offsets_of(stops - starts), shapes[0].take(rows) if shapes else None)
 

@@ -66,6 +66,6 @@ class SparseLayout(Layout):
 
     def take(self, readers: Mapping[str, ArrayReader], rows: Array) -> Rows:
         data, indices, indptr = (readers[role.path] for role in self.arrays)
-        starts, stops = indptr.take(np.concatenate([rows, rows + 1])).reshape(2, -1)
+        starts, stops = indptr.row_ranges(rows)
         offsets = offsets_of(stops - starts)
         return Csr(data.take_ranges(starts, stops), indices.take_ranges(starts, stops), offsets, self.width)

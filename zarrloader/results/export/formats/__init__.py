@@ -26,6 +26,8 @@ MODULES = {
 
 
 class ExportFormat(NamedTuple):
+    """What a format's module provides as its ``FORMAT``."""
+
     #: A function that says why the format cannot hold a field, as in "it has complex numbers". It returns None if the
     #: format can.
     obstacle: Callable[[ExportedRows, Field], str | None]

@@ -15,8 +15,9 @@ from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.results.export import anndata_places
 from zarrloader.results.export.formats import ExportFormat
 from zarrloader.results.export.formats.hdf5 import STRING, new_file, write_dataset
-from zarrloader.results.export.selection import ExportedRows, as_iso, is_missing
+from zarrloader.results.export.selection import ExportedRows, as_iso
 from zarrloader.store.schema import Field
+from zarrloader.writing.row_hashes import is_missing
 
 _VERSIONS = {"array": "0.2.0", "string-array": "0.2.0", "categorical": "0.2.0", "dataframe": "0.2.0"}
 _INDEX = "_index"

@@ -24,13 +24,13 @@ from zarrloader.results.export.selection import (
     has_complex_numbers,
     has_nul,
     has_odd_times,
-    is_missing,
     is_text,
     varies_in_size,
 )
 from zarrloader.sources.netcdf.fill_values import DEFAULT_FILLS
 from zarrloader.store.description import Static
 from zarrloader.store.schema import PROVENANCE, ROW, SAMPLE, Field
+from zarrloader.writing.row_hashes import is_missing
 
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 #: HDF5's dimension scales use these attributes, so ours of the same names get a prefix.

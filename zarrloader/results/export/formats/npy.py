@@ -16,7 +16,6 @@ from zarrloader.results.export.selection import (
     SLAB_BYTES,
     ExportedRows,
     has_nul,
-    is_missing,
     is_text,
     varies_in_size,
 )
@@ -24,6 +23,7 @@ from zarrloader.rows import Dense, Rows
 from zarrloader.rows.streamed import is_large
 from zarrloader.store.large_rows import take_or_stream
 from zarrloader.store.schema import Field, is_encoded, sample_bytes
+from zarrloader.writing.row_hashes import is_missing
 
 
 def obstacle(selection: ExportedRows, field: Field) -> str | None:

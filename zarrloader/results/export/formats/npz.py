@@ -10,9 +10,10 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.results.export.formats import ExportFormat, npy
-from zarrloader.results.export.selection import ROW_FIELD, ExportedRows, is_missing, is_text, stays_sparse
+from zarrloader.results.export.selection import ROW_FIELD, ExportedRows, is_text, stays_sparse
 from zarrloader.storage.marks import BLANK_MARK
 from zarrloader.store.schema import Field
+from zarrloader.writing.row_hashes import is_missing
 
 #: The arrays from which ``scipy.sparse.load_npz`` makes a matrix.
 _SCIPY_NAMES = ("data", "indices", "indptr", "format", "shape")
