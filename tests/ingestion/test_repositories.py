@@ -1,4 +1,4 @@
-"""Repositories as sources: joined, or written anew with each split as one shuffled run."""
+"""Ingests whose sources are repositories: joining several, and shuffling one within its splits."""
 
 import json
 

@@ -18,7 +18,7 @@ TYPES = {
     Widening.UINT16_TO_INT32: (np.uint16, np.int32),
     Widening.INT32_TO_INT64: (np.int32, np.int64),
 }
-#: Values in an entry, and entries in a chunk. They reach every way of copying, and chunks larger than a read.
+#: Values in an entry, and entries in a chunk. These cover every way of copying, and chunks larger than a read.
 SHAPES = [(1, 700), (2, 64), (4, 5), (8, 300), (63, 9), (345, 128), (1380, 40), (70_001, 2), (600_004, 1)]
 UNTOUCHED = 0xA5
 
@@ -43,7 +43,7 @@ def stored_chunk(values, codec):
 
 
 def random_ranges(rng, entries):
-    """In the order in which they are wanted. Some come twice, and some are empty."""
+    """Random ranges, in the order in which they are wanted. Some come twice, and some are empty."""
     if rng.random() < 0.5:
         starts = rng.integers(0, entries, rng.integers(0, 2 * entries))
         return starts, None

@@ -10,7 +10,7 @@ from zarrloader.store.codecs import BY_BIT, BY_BYTE, LZ4, UNSHUFFLED
 
 rng = np.random.default_rng(0)
 COUNT = 40_000
-#: Between them, they have every length of literals and of repeats, and every short distance.
+#: Together, these inputs give LZ4 every length of literals and of repeats, and every short distance.
 VALUES = {
     "counts": rng.geometric(0.5, COUNT).astype("i4"),
     "counts as floats": rng.zipf(2, COUNT).astype("f4"),

@@ -11,7 +11,7 @@ import pytest
 from tests.support import PROJECT, run, write_parts
 from zarrloader import kernel
 
-#: The second, because the first cannot intercept C++ exceptions of a library that is loaded later.
+#: The C++ library is preloaded too, or the sanitizer could not intercept the exceptions of a library loaded later.
 RUNTIMES = ("libasan.so", "libstdc++.so")
 #: Other packages' pytest plugins import those packages, which takes seconds under the sanitizers.
 ONLY_OUR_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_timeout"}
@@ -58,7 +58,7 @@ def test_the_sanitizers_find_nothing(variant, tmp_path):
 
 @pytest.mark.slow
 def test_the_loader_passes_its_tests_without_the_kernel(tmp_path):
-    """These files and no whole folder: test_functions.py already holds each function of the two kernels equal."""
+    """Only a few files are run, because test_functions.py already compares each function of the two kernels."""
     tests = ["tests/loader/test_loader.py", "tests/test_format_1.py", "tests/store/test_damage.py"]
     settings = os.environ | ONLY_OUR_PLUGINS | {"ZARRLOADER_KERNEL": "numpy"}
     assert run("-c", "from zarrloader import kernel; print(kernel.NAME)", env=settings).stdout == "numpy\n"

@@ -38,7 +38,7 @@ def read(repo, name):
 
 
 def centred(patch):
-    """Overlapping patches disagree on this."""
+    """A function whose results differ where patches overlap, so that they have to be blended."""
     return patch - patch.flat[0]
 
 

@@ -145,7 +145,7 @@ def test_ranks_with_missing_results_or_replace_do_not_start_again(repo):
 
 
 def agreeing_at_the_ends(x, scale):
-    """Any two of these differ in a single row."""
+    """The results of any two such functions differ in only a single row."""
     return np.where(x == X[333], model(x, scale), model(x))
 
 

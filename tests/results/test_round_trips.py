@@ -1,4 +1,4 @@
-"""Exports that meet an ingest or ``add_fields`` again."""
+"""Exported files that are later given to an ingest or to ``add_fields``."""
 
 import anndata
 import netCDF4

@@ -68,7 +68,7 @@ def test_a_reader_who_may_get_but_not_list(remote, built, missing):
 
 
 def test_a_lost_race_on_a_server_that_does_not_name_the_condition(s3, tmp_path, monkeypatch):
-    """As MinIO answers. s3fs knows only Amazon's reply."""
+    """MinIO answers in this way, and s3fs recognises only Amazon's reply."""
     import botocore.exceptions
     import s3fs
 

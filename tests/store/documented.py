@@ -46,7 +46,7 @@ class Reader:
         self.statics = {each["name"]: each for each in self.catalogue.get("description", {}).get("statics", ())}
 
     def chunks(self, array, n, shape):
-        """Of shards with room for n chunks of this shape."""
+        """Read and check shards that have room for n chunks of this shape."""
         path = f"_editions/{array['edition']}/{array['path']}" if array.get("edition") else array["path"]
         counted = 4 * n if array.get("tile") else 0
         further_axes = len(array.get("tile") or array["shape"][1:])
@@ -88,7 +88,7 @@ class Reader:
             yield values
 
     def array(self, path):
-        """As it would be without tiles."""
+        """Read an array as it would be without tiles."""
         array = self.arrays[path]
         length, *others = array["shape"]
         if array.get("tile"):
@@ -124,7 +124,7 @@ class Reader:
         return self.array(name) if static["shape"] else np.array(json.loads(static["value"]), static["dtype"])
 
     def data_id(self):
-        """From the decoded values."""
+        """Compute the data id from the decoded values."""
         fields = [[f["name"], f["shape"], f["layout"], f.get("decoding") or f["kind"]] for f in self.fields.values()]
         arrays, editions = [], []
         for path in sorted(self.arrays.keys() - self.statics.keys()):

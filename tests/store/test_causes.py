@@ -1,4 +1,4 @@
-"""Failures that look like damage and are not."""
+"""Failures that look like damage to a shard, but have another cause, which the error must name."""
 
 import shutil
 

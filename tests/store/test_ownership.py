@@ -13,7 +13,7 @@ from tests.support import everything, small_write
 from zarrloader.storage import open_storage
 from zarrloader.store.transaction import Transaction
 
-#: Each looks like something that zarrloader writes.
+#: Someone else's files, each of which looks like something that zarrloader writes.
 THEIRS = [
     *("umap/zarr.json", "umap/c/0/0", "umap/c.0", "group/inner/c/3", "x/notes.txt", "x/mine/c/0", "_categories/b/c/0"),
     *("_staging/thesis.txt", "_staging/claims/mine.json", f"_catalogue/{'a' * 32}.json", "_catalogue/notes.json"),

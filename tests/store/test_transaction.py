@@ -1,4 +1,4 @@
-"""Writers that meet, and failures around the commit."""
+"""Several writers at the same time, and failures just before, during and after the commit."""
 
 import errno
 import io

@@ -59,7 +59,7 @@ def shards_of(repo):
 
 
 def both_ways(make, folder):
-    """The repository that streaming makes, which must be the one that holding makes."""
+    """Make a repository from streamed rows, and check that it equals one made from rows held in memory."""
     held = make(folder / "held.zarr")
     with streaming():
         repo = make(folder / "streamed.zarr")

@@ -1,4 +1,4 @@
-"""Long and many texts take other ways through a write, and give the same store."""
+"""Texts that are very long or very many take other paths through a write, and must give the same store."""
 
 import json
 import tempfile

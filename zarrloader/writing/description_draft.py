@@ -96,8 +96,8 @@ class DescriptionDraft:
         text, left_out = encode_attributes(attributes, dtype)
         if left_out:
             self.add_notice(
-                f"The attributes of {owner} may take at most {format_size(MOST_ATTRIBUTE_BYTES)}, so these are not kept: "
-                f"{listing(left_out)}."
+                f"The attributes of {owner} may take at most {format_size(MOST_ATTRIBUTE_BYTES)}, "
+                f"so these are not kept: {listing(left_out)}."
             )
         return text
 
