@@ -27,6 +27,12 @@ def test_an_edit_moves_only_the_rows_that_it_names(repo):
             back.exclude(rows=rows)
 
 
+@pytest.mark.parametrize(("split", "questioned"), [("val", False), ("tset", True)])
+def test_a_move_to_a_new_split_is_questioned_only_if_its_name_is_unusual(repo, caplog, split, questioned):
+    repo.manifest().move(rows="10-19", to=split)
+    assert ("is a new split" in caplog.text) == questioned
+
+
 def test_export_edit_commit_with_a_bom_and_crlf(repo, tmp_path):
     before = repo.manifest()
     content = json.loads(before.export())

@@ -20,7 +20,7 @@ from zarrloader.manifest.model import Document, Rule, format_range, parse_range
 from zarrloader.manifest.parsing import condition_list, make_rule
 from zarrloader.manifest.versions import Versions
 from zarrloader.store.store import Store
-from zarrloader.text import notice, suggest
+from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES, notice, suggest
 
 RowsOption = str | slice | Iterable[int | str]
 
@@ -55,7 +55,8 @@ def commit_move(manifest: CommittedManifest, request: MoveRequest) -> CommittedM
     edited = _commit_next(manifest, draft)
     for split in manifest.split_rows.keys() - edited.split_rows.keys():
         notice(f"The split {split!r} is now empty, so {edited.ref} no longer has it.")
-    if request.to is not None and request.to not in manifest.split_rows:
+    # An unusual name may be a typing mistake.
+    if request.to is not None and request.to not in {*manifest.split_rows, *TRAINING_NAMES, *EVALUATION_NAMES}:
         notice(f"{request.to!r} is a new split. If that was not meant: {suggest(request.to, manifest.split_rows)}")
     return edited
 
