@@ -12,6 +12,7 @@ from tests.support.trees import save_tree
 RNG = np.random.default_rng(0)
 X, MASKS = RNG.random((12, 5, 6)).astype("f4"), RNG.integers(0, 2, (12, 5, 6)).astype("u1")
 ROWS, Y = X[:, 0], np.arange(12) % 3
+MANY = np.arange(420.0).reshape(140, 3)
 THIRDS = [slice(0, 3), slice(3, 7), slice(7, 12)]
 TEST_TRAIN = ["test"] * 4 + ["train"] * 8
 CAT_DOG = ["cat"] * 6 + ["dog"] * 6
@@ -202,6 +203,16 @@ ASKED = {
         by_split(("fold1_{}.npy", X), ("fold2_{}.npy", X[::-1])),
         "cross-validation",
         {"x": X, "split": TEST_TRAIN},
+    ),
+    "a whole beside many parts": (
+        {f"X_{i}.npy": MANY[2 * i : 2 * i + 2] for i in range(70)} | {"X_all.npy": MANY},
+        "each row twice",
+        {"x": MANY},
+    ),
+    "folds of many files": (
+        {f"fold{k}/{'test' if i % 2 == k else 'train'}/cat/{i}.npy": MANY[i] for k in (0, 1) for i in range(70)},
+        "cross-validation",
+        {"x": [*MANY[0:70:2], *MANY[1:70:2]], "split": ["test"] * 35 + ["train"] * 35},
     ),
     "before, after and change": (
         each(("A/{i}.npy", X), ("B/{i}.npy", X + 1), ("label/{i}.npy", MASKS)),

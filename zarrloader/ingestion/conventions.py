@@ -21,7 +21,7 @@ from zarrloader.ingestion.plan.incomplete_files import check_unwritten_values, r
 from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.plan.taken import taken_in
-from zarrloader.ingestion.plan.volumes import check_volumes, require_one_grid
+from zarrloader.ingestion.plan.volumes import check_volumes, require_valid_affines
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.ingestion.request import IngestRequest
@@ -106,7 +106,7 @@ class Conventions:
             return interpretation
         refuse_unreadable_variables(inventory, interpretation, self._request)
         check_volumes(interpretation, self._request, self._base)
-        require_one_grid(interpretation, inventory, self._request)
+        require_valid_affines(interpretation, inventory, self._request)
         meanings = MeaningCheck(interpretation, self._request, self._base, self._earlier_meanings(interpretation))
         notices = [
             *self._notices,

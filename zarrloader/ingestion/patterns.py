@@ -16,8 +16,10 @@ from operator import itemgetter
 from zarrloader.errors import UsageError
 from zarrloader.text import EVALUATION_NAMES, TRAINING_NAMES
 
-#: ``{split}`` declares the splits. ``{_}`` is anonymous, which means that it makes no field.
-SPLIT, ANONYMOUS = "split", "_"
+#: The field whose values become the splits of the first manifest, and the field that class folders give.
+SPLIT, LABEL = "split", "label"
+#: The placeholder ``{_}`` is anonymous, which means that it makes no field.
+ANONYMOUS = "_"
 #: Separates the files from the variable in a ``--field``.
 FILES_END = "::"
 #: After a ``--field``, a placeholder's name or a level of ``--path-fields``, this says that some samples lack it.

@@ -28,7 +28,7 @@ from zarrloader.ingestion.labels.samples import KeyField, SampleFields, SampleLo
 from zarrloader.ingestion.labels.splits import split_in
 from zarrloader.ingestion.labels.table import LabelTable, read_tables
 from zarrloader.ingestion.labels.tags import multihot
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
+from zarrloader.ingestion.patterns import LABEL, SPLIT
 from zarrloader.ingestion.plan.label_fields import as_lists
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.recipe import MULTIHOT, Recipe

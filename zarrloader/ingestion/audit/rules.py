@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +23,7 @@ from zarrloader.ingestion.discover.kinds import (
     names_labels,
 )
 from zarrloader.ingestion.discover.media import FEW_PICTURES
+from zarrloader.ingestion.grouping import grouped
 from zarrloader.ingestion.patterns import SPLIT_NAMES, outline
 from zarrloader.sources import unread
 from zarrloader.sources.file import Source
@@ -145,7 +146,7 @@ class _Auditor:
     def reasons(self, files: Sequence[Source]) -> dict[Source, str]:
         found: dict[Source, str] = {}
         by_ending: dict[str, list[Source]] = defaultdict(list)
-        series = _grouped(files, lambda file: outline(file.url)).values()
+        series = grouped(files, lambda file: outline(file.url)).values()
         for alike in sorted(series, key=lambda alike: kind_of(alike[0], ()) not in (FileKind.TABLE, FileKind.DOCUMENT)):
             previews = list(self._previews(alike))
             if any(preview.is_litter for _, preview in previews):
@@ -199,7 +200,7 @@ def _by_names(files: list[Source], samples: PlannedSamples) -> dict[Source, str]
     found = {}
     if could_be_data and (len(files) > FEW_PICTURES or kind is not FileKind.MEDIA) and _outweigh(files, samples):
         found = dict.fromkeys(files, THE_DATA)
-    for alike in (files, *(series := _grouped(files, lambda file: outline(file.url)).values())):
+    for alike in (files, *(series := grouped(files, lambda file: outline(file.url)).values())):
         # A few unrelated notes can be as many as a small split by chance.
         if len(alike) in samples.counts and len(alike) > (_MANY_NAMES if alike is files else 2):
             found = dict.fromkeys(alike, f"as many as the rows of {samples.counts[len(alike)]}") | found
@@ -290,10 +291,3 @@ def _beginnings(stem: str) -> Iterator[str]:
     for mark in re.finditer("[-_.]", stem):
         if mark[0] == "." or _NUMBER.search(stem[: mark.start()]):
             yield stem[: mark.start()]
-
-
-def _grouped(files: Iterable[Source], key: Callable[[Source], str]) -> dict[str, list[Source]]:
-    groups = defaultdict(list)
-    for file in files:
-        groups[key(file)].append(file)
-    return groups

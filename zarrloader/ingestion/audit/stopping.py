@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -30,14 +30,14 @@ from zarrloader.ingestion.audit.rules import (
     without_packed_copies,
 )
 from zarrloader.ingestion.discover.headers import read_headers
-from zarrloader.ingestion.discover.ignoring import globs_for
+from zarrloader.ingestion.discover.ignoring import ignoring
 from zarrloader.ingestion.discover.listing import list_sources
+from zarrloader.ingestion.grouping import grouped
 from zarrloader.ingestion.guess.guesser import suggestions_with
 from zarrloader.ingestion.guess.label_tables import propose_labels
 from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.labels.proposing import LabelSuggestion
-from zarrloader.ingestion.patterns import file_patterns
-from zarrloader.ingestion.plan.interpretation import SPLIT
+from zarrloader.ingestion.patterns import SPLIT, file_patterns
 from zarrloader.ingestion.plan.plan import FieldOrigin
 from zarrloader.ingestion.prepare import PreparedIngest
 from zarrloader.ingestion.request import IngestRequest
@@ -72,13 +72,8 @@ class _AuditResult:
     #: The values of ``--labels`` that would use some of the suspects.
     label_suggestions: list[LabelSuggestion]
 
-    def without(self, request: IngestRequest, files: list[Source], kept: list[Source]) -> IngestRequest:
-        """Return the request with ``--ignore`` globs that match ``files``, and none of those that are ``kept``."""
-        globs = globs_for(files, [*(file.url for file in kept), *request.recipe.labels])
-        return request.with_recipe(ignore=tuple(dict.fromkeys([*request.recipe.ignore, *globs])))
-
     def without_suspects(self, request: IngestRequest) -> IngestRequest:
-        return self.without(request, list(self.suspects), self.used)
+        return ignoring(list(self.suspects), self.used, request)
 
 
 def audited_addition(planning: AdditionPlanner, asked: IngestRequest) -> tuple[Addition | None, list[str]]:
@@ -88,10 +83,10 @@ def audited_addition(planning: AdditionPlanner, asked: IngestRequest) -> tuple[A
     except Undecided as error:
         if len(planning.given.sources) > _MOST_FILES_TRIED:
             raise
-        findings = _examine(planning, None, asked, trusts_fields=True)
+        result = _examine(planning, None, asked, trusts_fields=True)
         # The real data was passed over and the guess saw only side files, so its suggestions are of no use.
-        if THE_DATA in findings.suspects.values():
-            raise Undecided(_problem(findings, asked), _suggestions(findings, asked)) from None
+        if THE_DATA in result.suspects.values():
+            raise Undecided(_problem(result, asked), _suggestions(result, asked)) from None
         raise Undecided(error.heading, _completed(error.suggestions, planning)) from None
     notices = audit(planning, addition, asked)
     return addition and replace(addition, prepared=replace(addition.prepared, interpretation=None)), notices
@@ -122,10 +117,10 @@ def audit(planning: AdditionPlanner, addition: Addition | None, asked: IngestReq
 
     Otherwise return a notice about the others.
     """
-    findings = _examine(planning, addition, asked, trusts_fields=True)
-    if findings.suspects:
-        raise Undecided(_problem(findings, asked), _suggestions(findings, asked))
-    harmless = findings.harmless
+    result = _examine(planning, addition, asked, trusts_fields=True)
+    if result.suspects:
+        raise Undecided(_problem(result, asked), _suggestions(result, asked))
+    harmless = result.harmless
     return [f"Passed over {plural(len(harmless), 'file')}: {_names(harmless)}."] if harmless else []
 
 
@@ -223,73 +218,70 @@ def _identifiers(prepared: PreparedIngest) -> set[str]:
     return {cell for cell in found if not cell.isdigit() or len(cell) > len("100000")}
 
 
-def _problem(findings: _AuditResult, asked: IngestRequest) -> str:
+def _problem(result: _AuditResult, asked: IngestRequest) -> str:
     """Write the error message, up to the commands."""
-    by_reason = defaultdict(list)
-    for file, reason in findings.suspects.items():
-        by_reason[reason].append(file)
-    lines = [f"Files in {findings.planning.given.root} would be passed over, and could be samples, labels or splits:"]
+    by_reason = grouped(result.suspects, result.suspects.__getitem__)
+    lines = [f"Files in {result.planning.given.root} would be passed over, and could be samples, labels or splits:"]
     lines += [f"  {reason}: {_names(files)}" for reason, files in by_reason.items()]
-    not_read = {format: file for file in reversed(findings.suspects) if (format := unread.by_name(file.url))}
-    for format, file in not_read.items() if not findings.label_suggestions else ():
+    not_read = {format: file for file in reversed(result.suspects) if (format := unread.by_name(file.url))}
+    for format, file in not_read.items() if not result.label_suggestions else ():
         if format is not unread.JSON:
             lines.append(f"{printable(file.name)} is {format.name}, which zarrloader does not read. {format.advice}.")
-    if any(file.contents.format == EDF for file in findings.planning.inventory.files):
+    if any(file.contents.format == EDF for file in result.planning.inventory.files):
         lines.append("Leave tables of events out here, and give them to the loader, with zl.Patches(at=...).")
-    if findings.planning.base is None and not findings.label_suggestions:
+    if result.planning.base is None and not result.label_suggestions:
         lines.append("Labels and splits go in --labels, as a table that names each sample once.")
-    elif findings.planning.base is not None:
+    elif result.planning.base is not None:
         lines.append(f"To give them to the rows of {asked.to}, use add-fields, or ingest again with --overwrite.")
     return "\n".join([*lines, "Nothing was written. The sources can be read"])
 
 
-def _suggestions(findings: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
+def _suggestions(result: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
     """Return the commands to offer, the most useful first, and last the one that ignores the suspects.
 
     A command that adds files must keep all the fields and splits that the ingest has now.
     """
-    is_small, ways = len(findings.used) <= _MOST_FILES_TRIED, dict[str, Suggestion]()
-    is_repeat = findings.planning.base is not None and asked.mode is not Mode.APPEND
-    fields, splits = _fields_and_splits(findings.prepared)
-    for suggestion, keeps_all in () if is_repeat else _candidates(findings, asked):
+    is_small, ways = len(result.used) <= _MOST_FILES_TRIED, dict[str, Suggestion]()
+    is_repeat = result.planning.base is not None and asked.mode is not Mode.APPEND
+    fields, splits = _fields_and_splits(result.prepared)
+    for suggestion, keeps_all in () if is_repeat else _candidates(result, asked):
         with suppress(ZarrloaderError):
-            request, after = _tried(suggestion.request, findings.planning, takes_labels=True)
+            request, after = _tried(suggestion.request, result.planning, takes_labels=True)
             new_fields, new_splits = _fields_and_splits(after.prepared)
             urls = {file.url for file in after.used}
-            uses_some = request.recipe.labels != asked.recipe.labels or any(f.url in urls for f in findings.suspects)
+            uses_some = request.recipe.labels != asked.recipe.labels or any(f.url in urls for f in result.suspects)
             if uses_some and (not keeps_all or (new_fields >= fields and new_splits >= splits)):
                 ways.setdefault(request.command(), suggestion._replace(request=request))
         if len(ways) == (_MOST_WAYS if is_small else 1):
             break
-    ignoring = findings.without_suspects(asked)
+    without = result.without_suspects(asked)
     if is_small and not is_repeat:
         with suppress(ZarrloaderError):
-            ignoring = _tried(ignoring, findings.planning, takes_labels=False)[0]
+            without = _tried(without, result.planning, takes_labels=False)[0]
     # A control character in a file's name would be printed in another spelling, and the command would not find it.
     runnable = [suggestion for command, suggestion in ways.items() if printable(command) == command]
-    return [*runnable, Suggestion(f"without those files (ignore={list(ignoring.recipe.ignore)})", ignoring)]
+    return [*runnable, Suggestion(f"without those files (ignore={list(without.recipe.ignore)})", without)]
 
 
 def _fields_and_splits(prepared: PreparedIngest | None) -> tuple[int, int]:
     return len(prepared.plan.fields) if prepared else 0, len(_rows_by_split(prepared))
 
 
-def _candidates(findings: _AuditResult, asked: IngestRequest) -> Iterator[tuple[Suggestion, bool]]:
+def _candidates(result: _AuditResult, asked: IngestRequest) -> Iterator[tuple[Suggestion, bool]]:
     """Yield commands to try, each with whether it must keep all the fields and splits that the ingest has now."""
-    for way in findings.label_suggestions:
+    for way in result.label_suggestions:
         yield Suggestion(way.description, asked.with_recipe(labels=way.labels)), False
-    by_ending, tables = defaultdict(list), {url for way in findings.label_suggestions for url in way.used}
-    for file in (file for file in findings.suspects if file.url not in tables):
-        by_ending[ending_of(file.url)].append(file)
+    tables = {url for way in result.label_suggestions for url in way.used}
+    by_ending = grouped((file for file in result.suspects if file.url not in tables), lambda file: ending_of(file.url))
     for files in list(by_ending.values())[:_MOST_WAYS]:
-        if findings.suspects[files[0]].endswith(FORMAT) and not files[0].inside:
+        if result.suspects[files[0]].endswith(FORMAT) and not files[0].inside:
             sources = (*asked.sources, *_locations(files))
             yield Suggestion(f"with {_names(files)} too", replace(asked, sources=sources)), True
-        for suggestion in _suggestions_with(files, findings, asked)[:2]:
+        for suggestion in _suggestions_with(files, result, asked)[:2]:
             yield suggestion._replace(description=f"with {_names(files)}: {suggestion.description}"), True
-    if findings.planning.base is None and THE_DATA in findings.suspects.values():
-        instead = findings.without(asked, findings.used, list(findings.suspects))
-        yield Suggestion(f"with those files, and without {_names(findings.used)}", instead), False
+    if result.planning.base is None and THE_DATA in result.suspects.values():
+        instead = ignoring(result.used, result.suspects, asked)
+        yield Suggestion(f"with those files, and without {_names(result.used)}", instead), False
 
 
 def _locations(files: list[Source]) -> list[str]:
@@ -302,12 +294,12 @@ def _locations(files: list[Source]) -> list[str]:
     return [location.removeprefix(os.getcwd() + "/") for location in dict.fromkeys(found)]
 
 
-def _suggestions_with(files: list[Source], findings: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
+def _suggestions_with(files: list[Source], result: _AuditResult, asked: IngestRequest) -> list[Suggestion]:
     """Guess again with these files among the sources, and return the commands that would read them."""
-    planning, urls = findings.planning, {file.url for file in files}
-    if planning.base is None and len(findings.used) <= _MOST_FILES_TRIED:
+    planning, urls = result.planning, {file.url for file in files}
+    if planning.base is None and len(result.used) <= _MOST_FILES_TRIED:
         with suppress(ZarrloaderError):
-            wider = replace(planning.given, sources=(*findings.used, *files))
+            wider = replace(planning.given, sources=(*result.used, *files))
             inventory = shape_tables(read_headers(wider, asked, planning.executors), asked, None).inventory
             taken = tuple(file for file in inventory.files if file.source.url not in urls)
             further = [file for file in inventory.files if file.source.url in urls]
@@ -323,12 +315,12 @@ def _tried(request: IngestRequest, first: AdditionPlanner, takes_labels: bool) -
     """Plan and audit a request, adding ``--labels`` or ``--ignore`` until it passes. Return it with the last result."""
     while True:
         planning = AdditionPlanner(list_sources(request), request, first.base, first.executors)
-        findings = _examine(planning, planning.addition(), request, trusts_fields=False)
-        if not findings.suspects:
-            return request, findings
-        if takes_labels and findings.label_suggestions and request.recipe.labels == first.request.recipe.labels:
-            request = request.with_recipe(labels=findings.label_suggestions[0].labels)
-        elif (wider := findings.without_suspects(request)) != request:
+        result = _examine(planning, planning.addition(), request, trusts_fields=False)
+        if not result.suspects:
+            return request, result
+        if takes_labels and result.label_suggestions and request.recipe.labels == first.request.recipe.labels:
+            request = request.with_recipe(labels=result.label_suggestions[0].labels)
+        elif (wider := result.without_suspects(request)) != request:
             request = wider
         else:
-            raise SourceError(f"--ignore cannot leave out {_names(findings.suspects)}. Move them to another folder.")
+            raise SourceError(f"--ignore cannot leave out {_names(result.suspects)}. Move them to another folder.")

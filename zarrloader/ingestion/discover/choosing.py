@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from zarrloader.errors import SourceError
@@ -25,6 +25,7 @@ from zarrloader.ingestion.discover.kinds import (
 )
 from zarrloader.ingestion.discover.names import relative
 from zarrloader.ingestion.discover.sorting import FileSorter
+from zarrloader.ingestion.grouping import grouped
 from zarrloader.ingestion.patterns import files_part, match_below, outline
 from zarrloader.media.sounds import ENDINGS as SOUND_ENDINGS
 from zarrloader.sources import unread
@@ -142,10 +143,8 @@ def _tables_in_plain_text(found: FileSorter) -> list[Source]:
     A .txt or .dat file counts only if it holds nothing but numbers.
     """
     files = [*found.others[FileKind.DOCUMENT].values(), *found.others[FileKind.UNKNOWN].values()]
-    series = defaultdict(list)
-    for file in files:
-        if ending_of(file.url) in PLAIN_ENDINGS and not is_litter(path_of(file)):
-            series[outline(file.url)].append(file)
+    plain = (file for file in files if ending_of(file.url) in PLAIN_ENDINGS and not is_litter(path_of(file)))
+    series = grouped(plain, lambda file: outline(file.url))
     tables = []
     for alike in series.values() if len(series) <= _MOST_SERIES else ():
         head = head_of(alike[0], 64 << 10).decode(errors="replace")

@@ -5,13 +5,13 @@ An export repeats rows of the other files, so ingesting it along with them would
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 
 from zarrloader.errors import StorageError
 from zarrloader.ingestion.discover.kinds import FileKind, is_litter, kind_of, names_labels
 from zarrloader.ingestion.discover.media import FEW_PICTURES
+from zarrloader.ingestion.grouping import grouped
 from zarrloader.ingestion.patterns import Pattern, outline
 from zarrloader.sources import nifti
 from zarrloader.sources.file import Source
@@ -37,9 +37,7 @@ def exports_among(
     Exports also stay if a pattern asks for them, or if they are among the repository's ``stored`` sources.
     """
     new = (file for file in files if _may_be_an_export(file) and file.key not in stored and file.url not in stored)
-    series = defaultdict(list)
-    for file in new if len(files) > 1 else ():
-        series[outline(file.key)].append(file)
+    series = grouped(new if len(files) > 1 else (), lambda file: outline(file.key))
     suspects = [
         file
         for alike in series.values()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import glob
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from fsspec.utils import glob_translate
 
+from zarrloader.ingestion.grouping import grouped
+from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
 from zarrloader.text import printable
 
@@ -34,11 +35,15 @@ def matching(text: str, files: Sequence[Source]) -> set[str]:
     return {file.url for file in files if pattern.search(file.url)}
 
 
+def ignoring(files: Sequence[Source], kept: Iterable[Source], request: IngestRequest) -> IngestRequest:
+    """Return the request with ``--ignore`` globs that match ``files``, and no ``kept`` file or label table."""
+    globs = globs_for(files, [*(source.url for source in kept), *request.recipe.labels])
+    return request.with_recipe(ignore=tuple(dict.fromkeys([*request.recipe.ignore, *globs])))
+
+
 def globs_for(files: Sequence[Source], kept: Collection[str]) -> list[str]:
     """Return a few globs that together match all of ``files``, and none of the URLs in ``kept``."""
-    by_ending = defaultdict(list)
-    for file in files:
-        by_ending[posixpath.splitext(file.name)[1]].append(file)
+    by_ending = grouped(files, lambda file: posixpath.splitext(file.name)[1])
     chosen: dict[str, re.Pattern[str]] = {}
     too_wide: set[str] = set()
     for ending, alike in by_ending.items():

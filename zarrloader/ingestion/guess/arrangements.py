@@ -26,9 +26,8 @@ from zarrloader.ingestion.guess.repeated_variables import RepeatedVariables, fin
 from zarrloader.ingestion.guess.rules import SURE, UNSURE, decide
 from zarrloader.ingestion.guess.split_variables import find_split_variables
 from zarrloader.ingestion.guess.volumes import pair_segmentation_folders, with_usual_names
-from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, escape
+from zarrloader.ingestion.patterns import FILES_END, LABEL, OPTIONAL, SPLIT, compile_pattern, escape
 from zarrloader.ingestion.plan.groups import whole_file
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
 from zarrloader.ingestion.plan.matches import parse_field_options
 from zarrloader.ingestion.plan.volumes import MASK, are_volumes
 from zarrloader.ingestion.recipe import MAIN, Recipe

@@ -24,8 +24,9 @@ from zarrloader.ingestion.guess.sample_or_batch import SAMPLE, SAMPLE_OR_BATCH, 
 from zarrloader.ingestion.guess.split_variables import find_split_variables, make_groups
 from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.guess.table_paths import has_partitions, with_table_names
+from zarrloader.ingestion.patterns import LABEL, SPLIT
 from zarrloader.ingestion.plan.groups import VariableGroup
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, CohortChoices, Interpretation
+from zarrloader.ingestion.plan.interpretation import CohortChoices, Interpretation
 from zarrloader.ingestion.plan.pairing import Pairing, pair_fields
 from zarrloader.ingestion.plan.times import joined_by_time
 from zarrloader.ingestion.plan.volumes import with_equal_axes

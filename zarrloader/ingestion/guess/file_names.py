@@ -13,8 +13,7 @@ from functools import cached_property
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.pattern_maker import names_some_splits
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, GuessRule, always
-from zarrloader.ingestion.patterns import MOST_IN_A_LEVEL, OPTIONAL
-from zarrloader.ingestion.plan.interpretation import LABEL
+from zarrloader.ingestion.patterns import LABEL, MOST_IN_A_LEVEL, OPTIONAL
 
 CLASSES, SPLITS, NOTHING = "the field label", "the field split", "no field"
 _CLASS_AND_NUMBER = re.compile(r"(?P<label>[^\W\d_][^\d./]*?)(?P<between>[-_.]| \(?|)[0-9]+(?P<end>\)?)")

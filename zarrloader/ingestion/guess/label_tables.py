@@ -20,7 +20,8 @@ from zarrloader.ingestion.labels.proposing import LabelSuggestion, propose
 from zarrloader.ingestion.labels.samples import KeyField, SampleFields, SampleLookup
 from zarrloader.ingestion.labels.table import LabelTable, read_tables
 from zarrloader.ingestion.labels.tags import example_of_tags
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Interpretation
+from zarrloader.ingestion.patterns import LABEL, SPLIT
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.plan.plan import FieldOrigin, Plan, PlannedField
 from zarrloader.ingestion.plan.portion import FieldToRead, SourcePortion

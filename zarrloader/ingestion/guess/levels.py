@@ -18,8 +18,8 @@ from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import as_folders, without_archive_ending
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule
-from zarrloader.ingestion.patterns import OPTIONAL, SPLIT_NAMES
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Reason
+from zarrloader.ingestion.patterns import LABEL, OPTIONAL, SPLIT, SPLIT_NAMES
+from zarrloader.ingestion.plan.interpretation import Reason
 from zarrloader.ingestion.plan.subjects import SUBJECT, names_a_subject_or_session
 from zarrloader.ingestion.recipe import MAIN, Recipe
 from zarrloader.sources.edf.header import EDF

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from zarrloader.ingestion.guess.proposal import Omission
 from zarrloader.ingestion.guess.words import describes_features, is_surely_a_label, looks_like_label
-from zarrloader.ingestion.patterns import escape, outline
-from zarrloader.ingestion.plan.interpretation import LABEL, CohortChoices, Interpretation
+from zarrloader.ingestion.patterns import LABEL, escape, outline
+from zarrloader.ingestion.plan.interpretation import CohortChoices, Interpretation
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import format_size, listing
 

@@ -21,8 +21,8 @@ from zarrloader.ingestion.guess.levels import IGNORED, IN_PATTERNS, FolderTree, 
 from zarrloader.ingestion.guess.proposal import field_name
 from zarrloader.ingestion.guess.rules import SURE, GuessRule, always
 from zarrloader.ingestion.guess.words import only_numbers_differ, split_words
-from zarrloader.ingestion.patterns import SPLIT_WORD, compile_pattern, escape, outline
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Reason
+from zarrloader.ingestion.patterns import LABEL, SPLIT, SPLIT_WORD, compile_pattern, escape, outline
+from zarrloader.ingestion.plan.interpretation import Reason
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import EVALUATION_NAMES, listing
 

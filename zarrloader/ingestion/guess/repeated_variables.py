@@ -19,8 +19,8 @@ from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.proposal import Omission, Proposal, field_name
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule, always, decide
-from zarrloader.ingestion.patterns import SPLIT_WORD, escape, outline
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Reason
+from zarrloader.ingestion.patterns import LABEL, SPLIT, SPLIT_WORD, escape, outline
+from zarrloader.ingestion.plan.interpretation import Reason
 from zarrloader.sources.dense import RecordMember
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import TRAINING_NAMES, listing, natural_key

@@ -16,7 +16,7 @@ from zarrloader.ingestion.guess import words
 from zarrloader.ingestion.guess.axes import is_nearly
 from zarrloader.ingestion.guess.candidates import FieldCandidates
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, GuessRule, always
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
+from zarrloader.ingestion.patterns import LABEL, SPLIT
 from zarrloader.sources import nifti, whole_files
 from zarrloader.sources.protocol import Variable
 

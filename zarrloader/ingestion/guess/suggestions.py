@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from zarrloader.arrays import TEXT
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.plan.interpretation import SPLIT, FieldChoice, Interpretation
+from zarrloader.ingestion.patterns import SPLIT
+from zarrloader.ingestion.plan.interpretation import FieldChoice, Interpretation
 from zarrloader.ingestion.plan.volumes import is_of_volumes
 from zarrloader.ingestion.recipe import MAIN, Axis
 from zarrloader.ingestion.request import IngestRequest

@@ -13,8 +13,7 @@ from urllib.parse import unquote
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.guess.levels import FOLDER, FolderFields
-from zarrloader.ingestion.patterns import SPLIT_NAMES
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT
+from zarrloader.ingestion.patterns import LABEL, SPLIT, SPLIT_NAMES
 from zarrloader.sources.whole_files import ending_of
 from zarrloader.store.store import Store
 from zarrloader.text import listing

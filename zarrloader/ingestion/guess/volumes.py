@@ -19,8 +19,7 @@ from zarrloader.ingestion.guess.levels import FOLDER
 from zarrloader.ingestion.guess.pattern_maker import levels_of
 from zarrloader.ingestion.guess.proposal import Proposal, field_name
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule, always, decide
-from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, compile_pattern, escape, file_patterns
-from zarrloader.ingestion.plan.interpretation import LABEL
+from zarrloader.ingestion.patterns import FILES_END, LABEL, OPTIONAL, SPLIT, compile_pattern, escape, file_patterns
 from zarrloader.ingestion.plan.subjects import ID, SUBJECT, names_a_subject
 from zarrloader.ingestion.plan.volumes import MASK, SHORT_SPLITS, difference_of_grids, names_a_mask
 from zarrloader.sources.nifti import IMAGE

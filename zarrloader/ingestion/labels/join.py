@@ -20,12 +20,11 @@ from zarrloader.ingestion.labels.matching import AnyExtensionMatcher
 from zarrloader.ingestion.labels.one_table import JoinedTable, TableJoiner
 from zarrloader.ingestion.labels.splits import UNLISTED, require_nested, split_codes, split_in, with_lists
 from zarrloader.ingestion.labels.table import LabelTable
-from zarrloader.ingestion.patterns import SPLIT
+from zarrloader.ingestion.patterns import LABEL, SPLIT
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.store.store import Store
 from zarrloader.text import is_training_name, listing, plural
 
-_LABEL = "label"
 _CALLED_LIKE_SPLITS = re.compile(r"(data[_ ]?)?(split|set|subset|partition|usage|phase)", re.IGNORECASE)
 
 
@@ -46,7 +45,7 @@ class EarlierLabels:
         if store is None:
             return cls()
         kinds = {name: field.kind for name, field in store.fields.items()}
-        classes, splits = (store.categories(n).tolist() if kinds.get(n) == "category" else () for n in (_LABEL, SPLIT))
+        classes, splits = (store.categories(n).tolist() if kinds.get(n) == "category" else () for n in (LABEL, SPLIT))
         return cls(kinds.keys(), recipe.label_columns, classes, splits, recipe.unlabelled)
 
     def may_lack_labels(self, split: str) -> bool:
@@ -229,24 +228,24 @@ class _TableMerger:
 
     def _complete_classes(self) -> None:
         """If some files lie in class folders and a column has the classes of the others, merge both into ``label``."""
-        columns, of_folders = self._columns, self._from_paths.get(_LABEL)
+        columns, of_folders = self._columns, self._from_paths.get(LABEL)
         if of_folders is None or of_folders.all():
             return
         classes = {*of_folders, *self._earlier.classes} - {""}
-        for name in sorted(columns, key=lambda name: name != _LABEL):
+        for name in sorted(columns, key=lambda name: name != LABEL):
             fills = (of_folders == "") & (columns[name] != "")
             # ImageNet's table has the class before the numbers of its boxes.
-            given = [cell if cell in classes or name == _LABEL else cell.split()[0] for cell in columns[name][fills]]
+            given = [cell if cell in classes or name == LABEL else cell.split()[0] for cell in columns[name][fills]]
             if 2 * sum(cell in classes for cell in given) > len(given):
                 merged, has_line = of_folders.copy(), self._has_line[name] | (of_folders != "")
                 merged[fills] = given
                 if ((columns[name] == merged) | (columns[name] == "")).all():
                     del columns[name], self._has_line[name]
-                if _LABEL in columns:  # a column label with other values is renamed, as beside any class folders
-                    columns[f"{_LABEL}_1"], self._has_line[f"{_LABEL}_1"] = columns[_LABEL], self._has_line[_LABEL]
-                columns[_LABEL], self._has_line[_LABEL] = merged, has_line
-                self._completed.append(_LABEL)
-                self._notices.append(f"The column {name} gives the {_LABEL} of the files that lie in no class folder.")
+                if LABEL in columns:  # a column label with other values is renamed, as beside any class folders
+                    columns[f"{LABEL}_1"], self._has_line[f"{LABEL}_1"] = columns[LABEL], self._has_line[LABEL]
+                columns[LABEL], self._has_line[LABEL] = merged, has_line
+                self._completed.append(LABEL)
+                self._notices.append(f"The column {name} gives the {LABEL} of the files that lie in no class folder.")
                 return
 
     def _settle_splits(self) -> tuple[str | None, Array]:

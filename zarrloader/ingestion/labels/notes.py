@@ -6,12 +6,12 @@ boxes.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 
 from zarrloader.arrays import Shape
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
+from zarrloader.ingestion.grouping import grouped
 from zarrloader.ingestion.patterns import files_part, match_below
 from zarrloader.ingestion.recipe import TEXT_TYPES, Recipe
 from zarrloader.sources.whole_files import NOTE, NoteText, as_numbers, ending_of
@@ -42,9 +42,7 @@ def settle_notes(inventory: Inventory, recipe: Recipe, base: Store | None) -> In
         own_folders = (level for level in name.split("/")[:-1] if level not in of_samples)
         return next(named, "") or next(own_folders, ending_of(name)[1:])
 
-    by_field = defaultdict(list)
-    for file in notes:
-        by_field[field_of(file.source.name)].append(file)
+    by_field = grouped(notes, lambda file: field_of(file.source.name))
     changed: dict[str, SourceFile] = {}
     for field, files in by_field.items():
         if recipe.dtypes.get(field) not in TEXT_TYPES and (shape := _shape_of_numbers(field, files, base)):

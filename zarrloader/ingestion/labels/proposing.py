@@ -10,13 +10,13 @@ import glob
 import os
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.label_files import label_urls
+from zarrloader.ingestion.grouping import grouped
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.labels.matching import without_any_extension
 from zarrloader.ingestion.labels.one_table import JoinedTable, TableJoiner
@@ -26,8 +26,6 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import Source
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import listing, natural_key
-
-T = TypeVar("T")
 
 _TABLE = re.compile(r"(\.(csv|tsv|tab|txt|lst|list|jsonl?|ndjson|xlsx|xlsb?|ods|parquet|feather)|/text|/utt2spk)$")
 _NO_TABLE = re.compile(r"/(readme|licen[cs]e|[^/]*(md5|sha[0-9]*|checksum)s?(sums?)?)[^/]*$")
@@ -70,7 +68,7 @@ def propose(
     # suggestion takes only one number.
     choices: list[list[JoinedTable]] = []
     for family in families:
-        numbered = _grouped(family, lambda part: re.sub("[^0-9]", "", part.table.name))
+        numbered = list(grouped(family, lambda part: re.sub("[^0-9]", "", part.table.name)).values())
         named = [set().union(*(part.numbers.tolist() for part in parts)) for parts in numbered]
         choices += [family] if len(set().union(*named)) == sum(map(len, named)) else numbered
     folders = {level.lower() for name in joiner.samples.names for level in name.split("/")[:-1]}
@@ -92,7 +90,7 @@ def _families(
     urls = ((file, without_compression(file.url.lower())) for file in passed_over)
     files = [file for file, url in urls if _TABLE.search(url) and not _NO_TABLE.search(url)]
     tables = []
-    for alike in _grouped(sorted(files, key=lambda file: natural_key(file.url)), lambda file: _kind(file.url)):
+    for alike in grouped(sorted(files, key=lambda file: natural_key(file.url)), lambda file: _kind(file.url)).values():
         found: list[LabelTable] = []
         for tried, file in enumerate(alike, 1):
             with suppress(SourceError):
@@ -105,7 +103,7 @@ def _families(
     direct = [table for table in tables if _part(joiner, [table])]
     giving = [table for table in (*given, *direct) if _part(joiner, [table], convincing=False)][:_FEW]
     parts = [_part(joiner, [table]) or _part(joiner, [*giving, table]) for table in tables]
-    families = _grouped(list(filter(None, parts)), lambda part: _kind(part.table.url))
+    families = list(grouped(filter(None, parts), lambda part: _kind(part.table.url)).values())
     # train_labels.csv and test_files.csv belong together too.
     lone = [family[0] for family in families if len(family) == 1 and family[0].table.split]
     lone = [part for part in lone if not part.table.is_submission]
@@ -134,13 +132,6 @@ def _kind(url: str) -> tuple[str, ...]:
     *folders, name = url.split("/")
     shared = ("" if split_in(folder) or re.search("[0-9]", folder) else folder for folder in folders)
     return *shared, subject_of(without_any_extension(name)), posixpath.splitext(name)[1]
-
-
-def _grouped(items: Sequence[T], key: Callable[[T], object]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def _declares_splits(parts: Sequence[JoinedTable]) -> bool:

@@ -18,9 +18,6 @@ from zarrloader.ingestion.plan.selection import SelectedVariable, Selector
 from zarrloader.ingestion.recipe import Axis, Recipe
 from zarrloader.sources.file import Source
 
-#: The field whose values become the splits of the first manifest, and the field that class folders give.
-SPLIT, LABEL = "split", "label"
-
 
 class Reason(NamedTuple):
     """The answer of one guessing rule, as ``inspect`` shows it."""

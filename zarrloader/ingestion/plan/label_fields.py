@@ -12,8 +12,9 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType, offsets_of
 from zarrloader.ingestion.labels.join import JoinedLabels
 from zarrloader.ingestion.labels.tags import multihot, near_duplicates
+from zarrloader.ingestion.patterns import LABEL, SPLIT
 from zarrloader.ingestion.plan.appending import has_no_values
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Interpretation
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.plan.path_fields import MetadataFields, stays_text
 from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField

@@ -12,9 +12,9 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.errors import SourceError
-from zarrloader.ingestion.patterns import OPTIONAL
+from zarrloader.ingestion.patterns import LABEL, OPTIONAL, SPLIT
 from zarrloader.ingestion.plan.appending import has_no_values
-from zarrloader.ingestion.plan.interpretation import LABEL, SPLIT, Interpretation
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
 from zarrloader.ingestion.plan.subjects import ID, names_in

@@ -15,9 +15,11 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array
 from zarrloader.casting import NUMBER_KINDS, Cast
 from zarrloader.errors import UsageError
+from zarrloader.ingestion.grouping import grouped
+from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.ingestion.plan.agreement import described
 from zarrloader.ingestion.plan.appending import fit_to_store
-from zarrloader.ingestion.plan.interpretation import SPLIT, Interpretation
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.label_fields import from_table
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.plan.path_fields import (
@@ -184,9 +186,7 @@ def _with_metadata(
 
 def _split_by_split(segments: list[RowSegment]) -> list[RowSegment]:
     """Sort the segments by their split, with the splits in the order in which they first occur."""
-    by_split: dict[str | None, list[RowSegment]] = {}
-    for segment in segments:
-        by_split.setdefault(segment.constants.get(SPLIT), []).append(segment)
+    by_split = grouped(segments, lambda segment: segment.constants.get(SPLIT))
     return [segment for together in by_split.values() for segment in together]
 
 

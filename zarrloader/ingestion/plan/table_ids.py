@@ -7,7 +7,6 @@ the guess.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +16,9 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import Inventory
 from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.plan.interpretation import Interpretation
-from zarrloader.sources.dense import InMemory, read_whole
-from zarrloader.sources.file import OpenSource, Source
-from zarrloader.sources.protocol import Data
+from zarrloader.ingestion.plan.taken import read_from_source
+from zarrloader.sources.dense import InMemory
+from zarrloader.sources.file import Source
 from zarrloader.sources.values import byte_count
 from zarrloader.tables.features import is_an_id
 from zarrloader.tables.table import RequestedTypes, TableFile
@@ -91,13 +90,8 @@ def _cells(source: Source, table: TableFile, name: str) -> list[str]:
     from zarrloader.tables.columns import ColumnData, WantedColumns
 
     how = ColumnTypes({source.name: table}, RequestedTypes(texts=frozenset([name])), {}).of(table, name)
-    cells = _read(source, ColumnData(WantedColumns(table, {name: how}), name, how)).tolist()
+    cells = read_from_source(source, ColumnData(WantedColumns(table, {name: how}), name, how)).tolist()
     return [str(cell).removesuffix(".0") for cell in cells]
-
-
-def _read(source: Source, data: Data) -> Array:
-    with closing(OpenSource(source)) as file, file.reporting_damage():
-        return read_whole(file, data)
 
 
 def _reordered(group: VariableGroup, partner: Source, order: Array) -> VariableGroup:
@@ -110,5 +104,5 @@ def _reordered(group: VariableGroup, partner: Source, order: Array) -> VariableG
                     f"{partner.name} has the rows of {group.source.name} in another order, and its {name} cannot be "
                     "held in memory to sort it. Give that field first, or sort both tables by their ids."
                 )
-            variables[name] = replace(variable, data=InMemory(_read(partner, data)[order]))
+            variables[name] = replace(variable, data=InMemory(read_from_source(partner, data)[order]))
     return replace(group, variables=variables)

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from typing import NamedTuple
 
+from zarrloader.arrays import Array
 from zarrloader.ingestion.patterns import SPLIT_WORD, escape
 from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.plan.interpretation import CohortChoices, Interpretation
 from zarrloader.ingestion.recipe import Axis
-from zarrloader.sources.file import Source
-from zarrloader.sources.protocol import Variable
+from zarrloader.sources.dense import read_whole
+from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.protocol import Data, Variable
 
 
 class TakenVariable(NamedTuple):
@@ -30,6 +33,12 @@ class TakenVariable(NamedTuple):
 def taken_in(group: VariableGroup, cohort: CohortChoices) -> Iterator[TakenVariable]:
     for field, choice in cohort.choices.items():
         yield TakenVariable(field, choice.select(group).variable, choice.axis, group.source_of(field))
+
+
+def read_from_source(source: Source, data: Data) -> Array:
+    """Open a source and read all of one array. This is for the few that planning needs, such as times and ids."""
+    with closing(OpenSource(source)) as file, file.reporting_damage():
+        return read_whole(file, data)
 
 
 def named_fields(interpretation: Interpretation) -> dict[str, str]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import replace
 from datetime import date
 from functools import reduce
@@ -23,11 +22,11 @@ from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.plan import Plan
-from zarrloader.ingestion.plan.taken import TakenVariable, taken_in
+from zarrloader.ingestion.plan.taken import TakenVariable, read_from_source, taken_in
 from zarrloader.ingestion.recipe import MAIN, Recipe
-from zarrloader.sources.dense import InMemory, read_whole
+from zarrloader.sources.dense import InMemory
 from zarrloader.sources.dimensions import CoordinateSummary, Dimension, comparable
-from zarrloader.sources.file import OpenSource, Source
+from zarrloader.sources.file import Source
 from zarrloader.sources.netcdf.meaning import usual_name
 from zarrloader.sources.protocol import Variable
 from zarrloader.sources.views import WithMissingRows
@@ -119,7 +118,7 @@ def _dates(file: SourceFile, dimension: str) -> Array:
     For a model's own calendar the dates are wrong, but their differences are right.
     """
     coordinate = _coordinate(file, dimension)
-    seconds = comparable(_read(file, coordinate), coordinate.encoding) - _SECONDS_TO_1970
+    seconds = comparable(read_from_source(file.source, coordinate.data), coordinate.encoding) - _SECONDS_TO_1970
     with np.errstate(invalid="ignore"):
         return np.round(1000 * seconds).astype(RECORDED_TIME)
 
@@ -158,7 +157,7 @@ def _joined(
     urls = [url for url, _ in coordinates]
     if len({(each.data.dtype.kind in "iuf", _timing(each)) for each in coordinates.values()}) > 1:
         raise _not_joined(urls, "they differ in their times, and count those in other units or calendars")
-    times = {place: _read(files[place[0]], variable) for place, variable in coordinates.items()}
+    times = {place: read_from_source(files[place[0]].source, variable.data) for place, variable in coordinates.items()}
     union = reduce(np.union1d, times.values())
     for (url, _), own in times.items():
         if not (own[1:] > own[:-1]).all():
@@ -191,11 +190,6 @@ def _timing(variable: Variable) -> tuple[str, str]:
     """Return the units and the packing of times that stay numbers, which must be equal for them to be compared."""
     encoding = variable.encoding
     return (encoding.timing_key(), encoding.packing_key()) if encoding else ("", "")
-
-
-def _read(file: SourceFile, variable: Variable) -> Array:
-    with closing(OpenSource(file.source)) as opened, opened.reporting_damage():
-        return read_whole(opened, variable.data)
 
 
 def _not_joined(urls: list[str], cause: str) -> SourceError:

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.ingestion.plan.agreement import agree_on_field
 from zarrloader.ingestion.plan.appending import spelt_as_in
 from zarrloader.ingestion.plan.features import FeatureAligner
-from zarrloader.ingestion.plan.interpretation import SPLIT, Interpretation
+from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
 from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment

@@ -16,7 +16,7 @@ import numpy as np
 
 from zarrloader.arrays import Shape, common_shape
 from zarrloader.errors import DamagedSource, SourceError
-from zarrloader.ingestion.discover.ignoring import globs_for
+from zarrloader.ingestion.discover.ignoring import ignoring
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, SPLIT, files_part
 from zarrloader.ingestion.plan.expressions import WHOLE
@@ -145,12 +145,12 @@ def _refuse_masks_as_samples(interpretation: Interpretation, request: IngestRequ
     }
     fewest = min(counts.values())
     if masks := [source for source in interpretation.sources if counts[source.name] > fewest]:
-        ignored = globs_for(masks, [source.url for source in interpretation.sources if counts[source.name] == fewest])
+        images = [source for source in interpretation.sources if counts[source.name] == fewest]
         raise SourceError(
             f"These files are named like masks, but pair with no image: {listing((each.name for each in masks), 3)}. "
             "Say how they pair, as in --field 'image=scans/{id}.nii.gz' --field 'mask=masks/{id}.nii.gz'. If they are "
             "samples, pass --field image=image. To go on without them:\n    "
-            + request.with_recipe(ignore=(*request.recipe.ignore, *ignored)).command()
+            + ignoring(masks, images, request).command()
         )
 
 
@@ -198,7 +198,7 @@ def difference_of_grids(one: SourceFile, other: SourceFile) -> str | None:
     return f"their affines are {affine[:3].round(3).tolist()} and {other_affine[:3].round(3).tolist()}"
 
 
-def require_one_grid(interpretation: Interpretation, inventory: Inventory, request: IngestRequest) -> None:
+def require_valid_affines(interpretation: Interpretation, inventory: Inventory, request: IngestRequest) -> None:
     """Check that the affine which is stored for a row is right for each of the row's volumes.
 
     A volume whose own affine is stored as a field may lie on another grid.

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from zarrloader.ingestion.discover.ignoring import globs_for
+from zarrloader.ingestion.discover.ignoring import ignoring
 from zarrloader.ingestion.guess.suggestions import Suggestion
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.edf.header import Recording
@@ -158,8 +158,3 @@ class ChannelField:
 
 def _gives(channel: EdfChannel, units: str) -> bool:
     return channel.is_calibrated and factor_between(channel.units, units) is not None
-
-
-def ignoring(files: Sequence[Source], kept: Sequence[Source], request: IngestRequest) -> IngestRequest:
-    globs = globs_for(files, [*(source.url for source in kept), *request.recipe.labels])
-    return request.with_recipe(ignore=(*request.recipe.ignore, *globs))

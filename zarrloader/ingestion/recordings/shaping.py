@@ -12,13 +12,14 @@ import numpy as np
 
 from zarrloader.arrays import DType, text_array
 from zarrloader.errors import SourceError, UsageError
+from zarrloader.ingestion.discover.ignoring import ignoring
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.suggestions import Suggestion, Undecided
 from zarrloader.ingestion.patterns import FILES_END, OPTIONAL, compile_pattern, match_below
 from zarrloader.ingestion.plan.plan import Plan, PlannedField
 from zarrloader.ingestion.plan.segments import CHANNEL
 from zarrloader.ingestion.recipe import EVERY_FLOAT, MAIN
-from zarrloader.ingestion.recordings.channels import SIGNAL, STATUS, ChannelField, factor_between, ignoring
+from zarrloader.ingestion.recordings.channels import SIGNAL, STATUS, ChannelField, factor_between
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.dense import InMemory
 from zarrloader.sources.edf.header import ANNOTATIONS, EDF, Recording, recording_of

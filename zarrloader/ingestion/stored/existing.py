@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrloader.arrays import offsets_of
 from zarrloader.errors import StoreError
-from zarrloader.ingestion.plan.interpretation import SPLIT
+from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.ingestion.record import SourceRecord
 from zarrloader.manifest.history import edited_manifests
 from zarrloader.storage import Storage

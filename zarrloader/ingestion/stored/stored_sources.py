@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrloader.arrays import Array, offsets_of
-from zarrloader.ingestion.plan.interpretation import SPLIT
+from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.ingestion.plan.subjects import ID, SUBJECT
 from zarrloader.ingestion.record import SourceRecord, SourceRowRange
 from zarrloader.sources.nifti import AFFINE
