@@ -1,3 +1,5 @@
+"""The fixture that runs the command line, and collects the commands that its messages offer."""
+
 import re
 import shlex
 import sys

@@ -1,3 +1,5 @@
+"""Appending files to a repository."""
+
 import json
 import os
 import shutil

@@ -1,3 +1,5 @@
+"""Ingests that are interrupted, run out of space or meet another writer."""
+
 import errno
 import itertools
 import math

@@ -1,3 +1,5 @@
+"""Label tables, joined to files and to samples."""
+
 import numpy as np
 import pytest
 

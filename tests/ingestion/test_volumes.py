@@ -1,3 +1,5 @@
+"""NIfTI volumes: how images pair with masks, and the checks of their grids."""
+
 import json
 import re
 import shlex

@@ -80,5 +80,5 @@ def test_an_anndata_with_an_added_layer_is_taken_back(tmp_path):
     cells = repo.to_anndata()[::-1].copy()
     cells.obsm["X_new"] = cells.X[:, :2]
     assert (repo.add_fields(cells).read(slice(None))["X_new"] == X[:, :2]).all()
-    with pytest.raises(zl.ZarrloaderError, match="is no table. Open it with anndata"):
+    with pytest.raises(zl.ZarrloaderError, match="is not a table. Open it with anndata"):
         repo.add_fields(tmp_path / "cells.h5ad")

@@ -57,7 +57,7 @@ def read_field_table(
 ) -> dict[str, Array]:
     """Return the table's values by field name, with the numbers of the stored rows that they belong to in ``_row``."""
     if location.lower().endswith((".h5ad", ".nc", ".npz", ".npy")):
-        raise SourceError(f"{location} is no table. Open it with anndata, xarray or NumPy, and pass its values.")
+        raise SourceError(f"{location} is not a table. Open it with anndata, xarray or NumPy, and pass its values.")
     tables = read_tables([location], storage_options, encoding and parse_encoding(encoding))
     source = listing((table.origin for table in tables), 3)
     for said in [table.encoding_notice for table in tables if table.encoding_notice][:1]:
@@ -132,7 +132,7 @@ def _columns(grid: CellGrid, header: Line, lines: list[Line]) -> dict[str, list[
 
 def _numbers(cells: Sequence[str], what: str) -> Array:
     if (odd := next((cell for cell in cells if not re.fullmatch(r"\+?[0-9]{1,18}", cell)), None)) is not None:
-        raise SourceError(f"{what} has {odd!r}, which is no row number. Correct it.")
+        raise SourceError(f"{what} has {odd!r}, which is not a row number. Correct it.")
     return np.array([int(cell) for cell in cells], np.int64)
 
 
@@ -286,7 +286,7 @@ def _durations(cells: list[str], origin: str) -> Array:
             return pd.to_timedelta(cells).to_numpy()
     except (ValueError, OverflowError):
         pass
-    raise SourceError(f"{origin} has something else than durations. Spell them as in '90 min' or 'PT1H30M'.")
+    raise SourceError(f"{origin} has cells that are not durations. Spell them as in '90 min' or 'PT1H30M'.")
 
 
 def _corrections(store: Store, field: Field, rows: Array, cells: list[str], origin: str) -> Array:

@@ -152,7 +152,7 @@ class _SourceComparer:
         # The files are planned as an append would plan them, because that gives the store's fields in its types.
         request = IngestRequest((), "REPO", recipe, mode=Mode.APPEND, skip_damaged=True, storage_options=self._options)
         with Executors() as executors:
-            found = Listing(record.root, tuple(sources), anchors=recipe.anchors, held=partners)
+            found = Listing(record.root, tuple(sources), anchors=recipe.anchors, already_stored=partners)
             inventory = read_headers(found, request, executors)
         yield from self._unreadable(inventory)
         yield from self._compare_files(replace(inventory, damaged={}), request)
@@ -174,8 +174,8 @@ class _SourceComparer:
 
     def _compare_files(self, inventory: Inventory, request: IngestRequest) -> Iterator[_Mismatch]:
         """Plan the files together, and compare first their numbers of rows and then their values."""
-        partners = [file for file in inventory.files if file.source.url in inventory.held]
-        files = [file for file in inventory.files if file.source.url not in inventory.held]
+        partners = [file for file in inventory.files if file.source.url in inventory.already_stored]
+        files = [file for file in inventory.files if file.source.url not in inventory.already_stored]
         if not files:
             return
         try:

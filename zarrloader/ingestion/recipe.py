@@ -104,7 +104,7 @@ class Recipe:
         return posixpath.basename(name) in (self.shared_files or ()) or serves_several(name, self.fields, anchors)
 
     @property
-    def stacks(self) -> dict[str, list[str]]:
+    def channel_keys(self) -> dict[str, list[str]]:
         """For each field that stacks several channels, their keys in ``fields``. The first key is the field's name."""
         stacks: dict[str, list[str]] = {}
         for key in self.fields:
@@ -128,7 +128,7 @@ class Recipe:
     def written_fields(self) -> dict[str, str]:
         """``fields`` as a user writes them, with the channels of each field joined by commas."""
         fields = dict(self.fields)
-        for name, keys in self.stacks.items():
+        for name, keys in self.channel_keys.items():
             first, *others = (fields[key] for key in keys)
             files = first.rpartition(FILES_END)[0] + FILES_END
             if all(where.startswith(files) for where in others):
@@ -327,7 +327,7 @@ def _parse_labels(labels: Location | Iterable[Location] | None) -> tuple[str, ..
     places = [] if is_data else list(labels)
     if is_data or not all(isinstance(place, str | os.PathLike) for place in places):
         raise UsageError(
-            f"labels names the files of tables, and was given data ({type(labels).__name__}). "
+            f"labels takes the paths of tables, and was given data ({type(labels).__name__}). "
             "Save it as CSV, or give it to add_fields after the ingest."
         )
     return tuple(dict.fromkeys(os.fspath(place) for place in places))
@@ -356,7 +356,7 @@ def _parse_missing(missing: MissingOption) -> tuple[str, ...]:
         return ()
     spellings = [missing] if isinstance(missing, str) or not isinstance(missing, Iterable) else list(missing)
     if isinstance(missing, Mapping) or not all(isinstance(each, str | Real) for each in spellings):
-        raise UsageError('missing holds for all columns. Give texts or numbers, as in missing=["?", -200].')
+        raise UsageError('missing applies to all columns. Give texts or numbers, as in missing=["?", -200].')
     return tuple(dict.fromkeys(str(each).strip() for each in spellings))
 
 

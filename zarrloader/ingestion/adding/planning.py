@@ -100,7 +100,9 @@ class AdditionPlanner:
         return with_static_files_apart(found, self.given.passed_over, self.request.recipe, self.base)
 
     def _addition(self) -> Addition | None:
-        if self.base is not None and all(file.source.url in self.inventory.held for file in self.inventory.files):
+        if self.base is not None and all(
+            file.source.url in self.inventory.already_stored for file in self.inventory.files
+        ):
             return None
         prepared = prepare(self.inventory, replace(self.request, recipe=self._recipe), self.base)
         self.inventory = prepared.inventory

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from zarrloader.errors import UnreadSource, ZarrloaderError
 from zarrloader.ingestion.discover.archives import OneFile, open_archive
-from zarrloader.ingestion.discover.kinds import LITTER, head_of, is_litter
+from zarrloader.ingestion.discover.kinds import SYSTEM_FILES, head_of, is_litter
 from zarrloader.ingestion.guess.words import describes_features
 from zarrloader.ingestion.plan.volumes import SHORT_SPLITS
 from zarrloader.manifest.file_manifest import is_a_manifest
@@ -147,5 +147,5 @@ def members_of(archive: Source) -> list[Source]:
     return [
         each
         for each in members
-        if each.size and each.inside and not (LITTER.search(each.inside) or is_litter(each.inside))
+        if each.size and each.inside and not (SYSTEM_FILES.search(each.inside) or is_litter(each.inside))
     ]

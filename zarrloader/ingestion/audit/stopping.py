@@ -55,7 +55,7 @@ from zarrloader.text import listing, plural, printable
 _MOST_FILES_TRIED = 20_000
 #: With up to this many source files, tables that are passed over are tried as labels even if no rule suspects them.
 _ALWAYS_JOINED = 2000
-_MOST_WAYS, _MOST_NAMED = 4, 3
+_MOST_SUGGESTIONS, _MOST_NAMED = 4, 3
 _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
 
 
@@ -147,7 +147,7 @@ def _examine(
     # Joining a table finds keys that the rules miss. With many files that is slow, so it then needs some reason.
     may_be_labels = suspects or len(used) <= _ALWAYS_JOINED or any(file.size > MOST_BYTES_SEARCHED for file in others)
     ways = _label_suggestions(others, planning, prepared, asked) if may_be_labels else []
-    tables = {url for way in ways for url in way.used}
+    tables = {url for each in ways for url in each.used}
     suspects |= {file: NAMES for file in others if file.url in tables}
     return _AuditResult(planning, prepared, used, suspects, [file for file in others if file not in suspects], ways)
 
@@ -162,7 +162,7 @@ def _used_and_passed_over(
         others = [file for file in (*others, *(each for each in used if each.url in static)) if file.url not in taken]
         used = [file for file in used if file.url not in static]
     if prepared and len(prepared.plan.sources) < len(prepared.inventory.files):
-        planned = {source.url for source in prepared.plan.sources} | prepared.inventory.held
+        planned = {source.url for source in prepared.plan.sources} | prepared.inventory.already_stored
         unplanned = {file.source.url for file in prepared.inventory.files} - planned
         others += [source for source in used if source.url in unplanned]
         used = [source for source in used if source.url not in unplanned]
@@ -252,7 +252,7 @@ def _suggestions(result: _AuditResult, asked: IngestRequest) -> list[Suggestion]
             uses_some = request.recipe.labels != asked.recipe.labels or any(f.url in urls for f in result.suspects)
             if uses_some and (not keeps_all or (new_fields >= fields and new_splits >= splits)):
                 ways.setdefault(request.command(), suggestion._replace(request=request))
-        if len(ways) == (_MOST_WAYS if is_small else 1):
+        if len(ways) == (_MOST_SUGGESTIONS if is_small else 1):
             break
     without = result.without_suspects(asked)
     if is_small and not is_repeat:
@@ -269,11 +269,11 @@ def _fields_and_splits(prepared: PreparedIngest | None) -> tuple[int, int]:
 
 def _candidates(result: _AuditResult, asked: IngestRequest) -> Iterator[tuple[Suggestion, bool]]:
     """Yield commands to try, each with whether it must keep all the fields and splits that the ingest has now."""
-    for way in result.label_suggestions:
-        yield Suggestion(way.description, asked.with_recipe(labels=way.labels)), False
-    tables = {url for way in result.label_suggestions for url in way.used}
+    for each in result.label_suggestions:
+        yield Suggestion(each.description, asked.with_recipe(labels=each.labels)), False
+    tables = {url for each in result.label_suggestions for url in each.used}
     by_ending = grouped((file for file in result.suspects if file.url not in tables), lambda file: ending_of(file.url))
-    for files in list(by_ending.values())[:_MOST_WAYS]:
+    for files in list(by_ending.values())[:_MOST_SUGGESTIONS]:
         if result.suspects[files[0]].endswith(FORMAT) and not files[0].inside:
             sources = (*asked.sources, *_locations(files))
             yield Suggestion(f"with {_names(files)} too", replace(asked, sources=sources)), True

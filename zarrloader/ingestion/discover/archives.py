@@ -11,7 +11,7 @@ from enum import Enum, auto
 from zipfile import ZipInfo
 
 from zarrloader.errors import DamagedSource
-from zarrloader.ingestion.discover.kinds import DOCUMENT, LITTER, ZIP_ENDING
+from zarrloader.ingestion.discover.kinds import DOCUMENT, SYSTEM_FILES, ZIP_ENDING
 from zarrloader.sources.archives import tars, zips
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.packing.streams import forget_streams
@@ -65,7 +65,7 @@ def _open_zip(file: OpenSource, is_named: Callable[[Source], bool]) -> list[Sour
 def _look_like_variables(entries: list[ZipInfo]) -> bool:
     """Whether the members are named like x.npy and y.npy. Separate files lie in folders, or are numbered."""
     names = [entry.filename for entry in entries]
-    names = [name for name in names if not (LITTER.search(name) or DOCUMENT.search(name))]
+    names = [name for name in names if not (SYSTEM_FILES.search(name) or DOCUMENT.search(name))]
     if not 0 < len(names) <= _MOST_VARIABLES_BY_HAND:
         return False
     flat_arrays = all(name.endswith(".npy") and not re.search(r"[/\\]", name) for name in names)

@@ -117,14 +117,16 @@ def _tables(found: FileSorter, has_fields: bool) -> list[Source]:
 
     They are of one kind, since the others are usually descriptions or copies.
     """
-    pile = found.others[FileKind.TABLE]
+    by_url = found.others[FileKind.TABLE]
     unwanted = [
-        url for url, table in pile.items() if _UNDERSCORED.search(path := path_of(table)) or _CACHE.search(path)
+        url for url, table in by_url.items() if _UNDERSCORED.search(path := path_of(table)) or _CACHE.search(path)
     ]
-    for url in unwanted if len(unwanted) < len(pile) else ():
-        del pile[url]
+    for url in unwanted if len(unwanted) < len(by_url) else ():
+        del by_url[url]
     tables = [
-        table for url, table in pile.items() if without_compression(url) == url or without_compression(url) not in pile
+        table
+        for url, table in by_url.items()
+        if without_compression(url) == url or without_compression(url) not in by_url
     ]
     tables = [table for table in tables if not table.inside] or tables
     if all(is_litter(path_of(table)) for table in tables):
@@ -177,7 +179,7 @@ def _bytes(sources: Iterable[Source]) -> int:
 
 def pick_by_patterns(found: FileSorter, fields: Mapping[str, str], root: str, anchors: Sequence[str]) -> None:
     """Take the files that the patterns in ``fields`` match. If every field has such a pattern, take no other file."""
-    starts, others = frozenset(anchors), [file for pile in found.others.values() for file in pile.values()]
+    starts, others = frozenset(anchors), [file for by_url in found.others.values() for file in by_url.values()]
     named: dict[str, Source] = {}
     all_name_files = bool(fields)
     for pattern in map(files_part, fields.values()):

@@ -61,7 +61,7 @@ def _many_local_files(storage: Storage, count: int) -> bool:
 def read_headers(found: Listing, request: IngestRequest, executors: Executors, quick_survey: bool = False) -> Inventory:
     """Read all the headers. A damaged source is listed in ``Inventory.damaged`` if the request says to skip those.
 
-    With ``hasty``, a table's column types may be taken from its first rows alone. A later value that does not fit then
+    With ``quick_survey``, a table's column types may be taken from its first rows alone. A later value that does not fit then
     raises ``Unsettled`` when it is read.
     """
     sources, settings = found.sources, request.settings
@@ -101,7 +101,7 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, q
             files.append(SourceFile(result.unwrapped or source, share(result.contents)))
             if result.attributes:
                 attributes[files[-1].source.url] = share.attributes(result.attributes)
-    return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.held, attributes)
+    return Inventory(found.root, tuple(files), damaged, found.notices, found.anchors, found.already_stored, attributes)
 
 
 def _while_quick(tasks: Sequence[_HeaderTask], show: OnProgress) -> list[list[_HeaderResult | DamagedSource]]:

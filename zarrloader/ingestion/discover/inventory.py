@@ -30,7 +30,7 @@ class Inventory:
     #: The folders at which patterns start, as prefixes of the sources' names.
     anchors: tuple[str, ...] = ("",)
     #: The URLs of sources that the store holds already. They are here only to be paired with new files.
-    held: frozenset[str] = frozenset()
+    already_stored: frozenset[str] = frozenset()
     #: The attributes of the files that have any: by URL, and then by path within the file.
     attributes: Mapping[str, Mapping[str, Attributes]] = field(default_factory=dict)
     #: The files that give static variables and no rows. They are not among ``files``.

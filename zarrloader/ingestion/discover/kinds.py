@@ -21,12 +21,12 @@ from zarrloader.storage.remote import encoded_in_transit
 from zarrloader.tables.formats import COLUMNAR_ENDINGS, TEXT_ENDINGS
 
 #: What operating systems and editors leave in folders. These files are dropped from every listing.
-LITTER = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
+SYSTEM_FILES = re.compile(r"(^|/)(\.[^/]+|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$[^/]*)(/|$)")
 #: Text files that people keep beside their data.
 DOCUMENT = re.compile(r"(^|/)(readme|license|licence)[^/]*$|\.(md|txt|csv|tsv|json|pdf|py|m|ipynb)$", re.IGNORECASE)
 PICTURE_WORDS = "preview|thumb|thumbnail|plot|fig|figure|overview|montage|teaser|logo|banner|screenshot"
 #: Names of files that are neither samples, labels nor splits, even if their text mentions the samples.
-_BESIDE_THE_POINT = re.compile(
+_LITTER_NAMES = re.compile(
     "|".join([
         r"(^|/)read[-_]?me[^/]*$",
         r"(^|/)(licen[cs]es?|copying|notice|authors|citation|changelog|makefile|requirements)(-[^/]*|\.txt)?$",
@@ -81,7 +81,7 @@ def path_of(source: Source) -> str:
 
 def is_litter(path: str) -> bool:
     """Whether a file is named like a document, a script, a log, a list of checksums, a preview or a model."""
-    return bool(_BESIDE_THE_POINT.search(without_compression(path)))
+    return bool(_LITTER_NAMES.search(without_compression(path)))
 
 
 def names_labels(path: str) -> bool:

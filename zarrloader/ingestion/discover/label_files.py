@@ -13,7 +13,7 @@ from fsspec.utils import glob_translate
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.archives import OneFile, open_archive
 from zarrloader.ingestion.discover.globs import expand_glob
-from zarrloader.ingestion.discover.kinds import LITTER, is_archive, listed_source
+from zarrloader.ingestion.discover.kinds import SYSTEM_FILES, is_archive, listed_source
 from zarrloader.ingestion.discover.names import parent_storage
 from zarrloader.sources.file import Source
 from zarrloader.storage import open_storage
@@ -59,7 +59,7 @@ def _files(path: str, options: Mapping[str, Any] | None) -> list[Source]:
     if not glob.has_magic(public(path)):
         return []
     storage, entries = expand_glob(path, options)
-    keys = sorted((key for key in entries if not LITTER.search(key)), key=natural_key)
+    keys = sorted((key for key in entries if not SYSTEM_FILES.search(key)), key=natural_key)
     return [listed_source(storage, key, entries[key]) for key in keys]
 
 
@@ -74,4 +74,4 @@ def _members(path: str, options: Mapping[str, Any] | None) -> list[Source]:
             members = open_archive(archive, lambda member: True)
             if not isinstance(members, OneFile):
                 found += [each for each in members if each.inside == inside or wanted.match(each.inside)]
-    return [member for member in found if not LITTER.search(member.inside)]
+    return [member for member in found if not SYSTEM_FILES.search(member.inside)]

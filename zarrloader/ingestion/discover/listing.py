@@ -48,7 +48,7 @@ class Listing:
     #: The folders at which patterns start, as prefixes of the sources' names. Each given folder or archive is one.
     anchors: tuple[str, ...] = ("",)
     #: The URLs of sources that the store holds already. They are listed only to be paired with new files.
-    held: frozenset[str] = frozenset()
+    already_stored: frozenset[str] = frozenset()
     #: Whether the sources are zarrloader repositories.
     of_repositories: bool = False
     #: The files that are not read, for the audit. Hidden files, ignored files and label tables are not among them.
@@ -79,8 +79,8 @@ def list_sources(request: IngestRequest) -> Listing:
     root = common_root(folders)
     anchors = anchors_from(root, [*folders, *found.archives])
     for url in label_urls({table for each in (recipe, *earlier) for table in each.labels}, request.storage_options):
-        for pile in (found.data, *found.others.values()):
-            pile.pop(url, None)
+        for by_url in (found.data, *found.others.values()):
+            by_url.pop(url, None)
     of_repositories = choose_data_files(found, bool(recipe.fields))
     pick_by_patterns(found, request.recipe.fields, root, anchors)
     unnamed = [*found.data.values(), *found.others.pop(FileKind.LOST, {}).values()]
@@ -90,7 +90,7 @@ def list_sources(request: IngestRequest) -> Listing:
     if of_repositories:  # they are joined in the order in which they were given
         return Listing(root, tuple(unnamed), notices, anchors, of_repositories=True)
     read = found.data.keys() | {partner.url for source in unnamed for partner in source.partners}
-    rest = [file for pile in found.others.values() for url, file in pile.items() if url not in read]
+    rest = [file for by_url in found.others.values() for url, file in by_url.items() if url not in read]
     splits = found.tables.split_folders
     are_splits = len(splits) > 1 and all(posixpath.dirname(url) in splits for url in found.data)
     del found, read  # their URLs take as much memory as the sources

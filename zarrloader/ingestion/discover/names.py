@@ -61,20 +61,20 @@ def absolute(name: str, root: str) -> str:
 def named_from(root: str, sources: Iterable[Source]) -> tuple[Source, ...]:
     """Give the sources their names, and sort them in natural order. The members of a tar stay in the tar's order."""
     named = [source.named(relative(source.url, root)) for source in sources]
-    return tuple(sorted(named, key=_place))
+    return tuple(sorted(named, key=_sort_key))
 
 
-def _place(source: Source) -> bytes:
+def _sort_key(source: Source) -> bytes:
     """Return a source's sort key."""
     name = source.name
     if source.position is not None:
         name = f"{name.removesuffix(source.inside)}{source.position}"
     folder, slash, file = name.rpartition("/")
-    return _folder_place(folder) + natural_bytes(file) if slash else natural_bytes(file)
+    return _folder_sort_key(folder) + natural_bytes(file) if slash else natural_bytes(file)
 
 
 @lru_cache(1024)
-def _folder_place(folder: str) -> bytes:
+def _folder_sort_key(folder: str) -> bytes:
     return b"".join(natural_bytes(level) + b"\0" for level in folder.split("/"))
 
 

@@ -14,7 +14,7 @@ from zarrloader.ingestion.discover import media
 from zarrloader.ingestion.discover.archives import OneFile, forget_streams_after, open_archive
 from zarrloader.ingestion.discover.exports import exports_among
 from zarrloader.ingestion.discover.ignoring import matching
-from zarrloader.ingestion.discover.kinds import LITTER, FileKind, is_archive, kind_of, path_of
+from zarrloader.ingestion.discover.kinds import SYSTEM_FILES, FileKind, is_archive, kind_of, path_of
 from zarrloader.ingestion.discover.table_folders import TableFolders
 from zarrloader.ingestion.discover.tenx_folders import PartnerFinder
 from zarrloader.ingestion.patterns import file_patterns
@@ -57,8 +57,8 @@ class FileSorter:
         """Move these files to ``data``."""
         for file in list(files):
             self.data[url := file.url] = file
-            for pile in self.others.values():
-                pile.pop(url, None)
+            for by_url in self.others.values():
+                by_url.pop(url, None)
 
     def add_named(self, files: list[Source], alone: bool) -> None:
         """Add files whose extension the user spelt out, which are read even if that extension is unknown.
@@ -111,7 +111,7 @@ class FileSorter:
         """Merge each Zarr store into one source, and drop the files that are hidden, ignored, exported or outdated."""
         # The hidden metadata of a Zarr store in an archive is kept, so that the error can say to unpack the store.
         listed = _with_stores(files, self.extensions)
-        wanted = [file for file in listed if not LITTER.search(path_of(file)) or file.inside.endswith(METADATA)]
+        wanted = [file for file in listed if not SYSTEM_FILES.search(path_of(file)) or file.inside.endswith(METADATA)]
         for glob in self.ignored:
             if urls := matching(glob, wanted):
                 self.ignored[glob] += len(urls)
@@ -174,5 +174,5 @@ def _with_stores(files: Sequence[Source], data_endings: tuple[str, ...]) -> Sequ
     return [*(as_one_source(files[0].storage, top, inside[top]) for top in sorted(inside, key=natural_key)), *others]
 
 
-def _put(pile: dict[str, Source], files: Iterable[Source]) -> None:
-    pile.update((file.url, file) for file in files)
+def _put(by_url: dict[str, Source], files: Iterable[Source]) -> None:
+    by_url.update((file.url, file) for file in files)

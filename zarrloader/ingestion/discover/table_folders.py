@@ -127,9 +127,7 @@ def _json_of(source: Source) -> dict[str, Any]:
     try:
         found = json.loads(_bytes_of(source))
     except (ValueError, RecursionError):
-        raise SourceError(
-            f"{source.url} is no valid JSON, so it cannot say which files are live. Restore it."
-        ) from None
+        raise SourceError(f"{source.url} is not valid JSON, so the table's files are not known. Restore it.") from None
     return found if isinstance(found, dict) else {}
 
 

@@ -234,7 +234,7 @@ def _by_split_names(
     if len(kept) < len(files):
         pattern = re.sub(r"\{split\}(?!\{)", "{split}{_}", pattern)
     phrases = (f"the splits {listing(sorted(splits))} from the names",)
-    return Proposal(phrases, _within(pattern, variables), reasons=maker.reasons)
+    return Proposal(phrases, _with_files_pattern(pattern, variables), reasons=maker.reasons)
 
 
 def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
@@ -256,7 +256,7 @@ def _shared_variables(files: Sequence[SourceFile]) -> dict[str, str]:
     return {key: name for key, name in found.items() if 2 * counts[key] > len(files) or words.is_surely_a_label(key)}
 
 
-def _within(files: str, variables: Mapping[str, str], ending: str = "") -> dict[str, str]:
+def _with_files_pattern(files: str, variables: Mapping[str, str], ending: str = "") -> dict[str, str]:
     """Put the pattern ``files`` before each variable, to make whole ``--field`` values."""
     return {name: (f"{files}{FILES_END}{where}" if where else files) + ending for name, where in variables.items()}
 
@@ -281,7 +281,9 @@ def _patterns(families: FileFamilies, maker: PatternMaker, variables: list[dict[
         if pattern.names != patterns[0].names and any(samples[key] > 1 for key in present):
             return {}  # one file would silently serve several samples
         lacking, having = ([name for name, key in keys[0].items() if (key in present) is has] for has in (False, True))
-        fields |= _within(pattern.text, inside, OPTIONAL if fields and may_be_absent(files, lacking, having) else "")
+        fields |= _with_files_pattern(
+            pattern.text, inside, OPTIONAL if fields and may_be_absent(files, lacking, having) else ""
+        )
     return fields
 
 

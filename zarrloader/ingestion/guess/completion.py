@@ -110,7 +110,7 @@ def _with_partners(
     """Add what the pairing found: the files that give values to other files' rows, and those that were left out."""
     if base is None:
         refuse_list_for_all(interpretation)
-    recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.held else set()
+    recorded = set(base.categories(SOURCE_FILE).tolist()) if base and inventory.already_stored else set()
     return replace(
         interpretation,
         recipe=replace(interpretation.recipe, shared_files=pairing.shared_files),

@@ -186,8 +186,9 @@ def _as_asked(name: str, asked: Fold, variable: Variable, main_axes: MainAxes) -
     if not main_axes.fits(variable, (series, steps)) or (None not in asked and not is_dense):
         count, length = main_axes.lengths
         raise SourceError(
-            f"{name} is to have {_MEANINGS[_kind(asked)]} (axes {fold_text(asked)}), but in a file with {count:,} "
-            f"trajectories of {length:,} steps, {SelectedVariable(variable).describe()} does not, or is no dense "
-            f"array. Correct the file, choose variables with --field, or give other axes with --sample-axis {name}=N,N."
+            f"{name} should have {_MEANINGS[_kind(asked)]} (axes {fold_text(asked)}). But in a file with {count:,} "
+            f"trajectories of {length:,} steps, {SelectedVariable(variable).describe()} does not fit that, or is not "
+            "a dense array. Correct the file, choose variables with --field, or give other axes with "
+            f"--sample-axis {name}=N,N."
         )
     return series, steps

@@ -76,7 +76,7 @@ class _TriedProposal(NamedTuple):
 def guess_interpretation(inventory: Inventory, request: IngestRequest, base: Store | None) -> Interpretation:
     """Decide how to read the sources. An append proposes nothing new, because the store's recipe has decided."""
     if (narrowed := without_other_variables(inventory, request.recipe)) is not inventory:
-        if all(file.source.url in narrowed.held for file in narrowed.files):
+        if all(file.source.url in narrowed.already_stored for file in narrowed.files):
             raise NoRows("None of the new files has a variable that a --field names.")
         inventory, request = narrowed, request.with_recipe(shared_files=request.recipe.shared_files or ())
     if base is not None:

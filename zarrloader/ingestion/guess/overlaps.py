@@ -39,7 +39,7 @@ def _refuse_whole_beside_parts(files: Sequence[SourceFile], request: IngestReque
     if not (wholes := _find_wholes(files)):
         return
     names = listing((file.source.name for file in wholes), 4)
-    problem = f"{names}: as many rows as in the other files together, which would store each row twice."
+    problem = f"There are as many rows in {names} as in the other files together, which would store each row twice."
     urls = {file.source.url for file in wholes}
     parts = Suggestion("the parts", _only([file for file in files if file.source.url not in urls], files, request))
     if obstacle := next(_obstacles(wholes), None):

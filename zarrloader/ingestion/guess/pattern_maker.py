@@ -60,7 +60,7 @@ def split_word_level(paths: Sequence[list[str]]) -> int | None:
     return None
 
 
-def _telling_paths(families: list[list[str]]) -> list[list[list[str]]]:
+def _representative_paths(families: list[list[str]]) -> list[list[list[str]]]:
     """Return each family's paths as levels. To save time, one file stands for its whole folder where that is safe.
 
     It is not safe if the files lie at different depths, or if their own names could be the level of splits.
@@ -115,7 +115,7 @@ class PatternMaker:
         ``field_level`` is the level that tells the families apart, so it gets no placeholder.
         """
         files = [file for own in families.values() for file in own]
-        paths = _telling_paths([[source.name for source, _ in own] for own in families.values()])
+        paths = _representative_paths([[source.name for source, _ in own] for own in families.values()])
         folders = [{tuple(path[:-1]) for path in own} for own in paths]
         tree = FolderTree(set().union(*folders), are_media(files), samples=len(files) / max(1, len(taken)))
         split = split_word_level([path for own in paths for path in own])
@@ -155,13 +155,15 @@ class PatternMaker:
                 parts.append(self._with_split(level, word, is_folder))
             elif is_folder:
                 varies = number in self.folders or len(level) > 1
-                parts.append(f"{{{self.folders.get(number, IGNORED)}}}" if varies else self._side(level, word, True))
+                parts.append(
+                    f"{{{self.folders.get(number, IGNORED)}}}" if varies else self._without_split(level, word, True)
+                )
             elif may_name_splits and names_some_splits(level):
-                parts.append(_with_words_as(SPLIT, level) or self._side(level, word, False))
+                parts.append(_with_words_as(SPLIT, level) or self._without_split(level, word, False))
             elif self.spelling == _ANY:
                 parts.append(_ANY + escape(suffix_from(word, min(level, key=len))))
             else:
-                parts.append(self.spelling if "{" in self.spelling else self._side(level, word, False))
+                parts.append(self.spelling if "{" in self.spelling else self._without_split(level, word, False))
         extensions = {name[len("/".join(path)) :].lower() for name, path in zip(names, paths)}
         try:
             return compile_pattern("/".join(parts) + (extensions.pop() if len(extensions) == 1 else f".{_ANY}")).text
@@ -180,14 +182,14 @@ class PatternMaker:
         for side in map(set, zip(*(_SPLIT_WORD.split(text, maxsplit=1) for text in level))):
             words = {tuple(re.findall(r"[^\W\d_]+", text)) for text in side}
             if not 1 < len(words) <= _FEW_WORDS or not (is_folder or len(words) < len(level)):
-                sides.append(self._side(side, word, is_folder))
+                sides.append(self._without_split(side, word, is_folder))
             elif len(set(map(len, words))) > 1 and any(set(one) < set(other) for one in words for other in words):
                 return _with_words_as(SPLIT, level) or f"{{{SPLIT}}}"  # test_ood beside test is a split of its own
             else:
-                sides.append(_with_words_as(self.beside_split, side) or self._side(side, word, is_folder))
+                sides.append(_with_words_as(self.beside_split, side) or self._without_split(side, word, is_folder))
         return f"{{{SPLIT}}}".join(sides)
 
-    def _side(self, texts: set[str], word: str, is_folder: bool) -> str:
+    def _without_split(self, texts: set[str], word: str, is_folder: bool) -> str:
         """Return the pattern for some texts that have no split: a whole level, or the part before
         or after the split.
         """

@@ -149,7 +149,7 @@ class _TableMerger:
 
     def merge(self) -> JoinedLabels:
         if all(table.is_submission for table in self._tables):
-            raise SourceError(f"{self._origin} is a sample submission, whose values are no labels. Leave it out.")
+            raise SourceError(f"{self._origin} is a sample submission, whose values are not labels. Leave it out.")
         for part in self._parts:
             self._add(part)
         self._complete_classes()
@@ -284,7 +284,10 @@ class _TableMerger:
             if part.table.split or part.is_a_list:
                 by_split[part.table.split or part.table.name].append(part)
         if len(self._tables) == 1 and not named and not as_before and len(self._parts[0].numbers) == len(given):
-            raise SourceError(f"{self._origin} has only names, and its own name is no split's. Add a column of labels.")
+            raise SourceError(
+                f"{self._origin} has only names, and is not named after a split. Add a column of labels, or give it a "
+                "name such as test.txt."
+            )
         names = {split: set().union(*(part.names for part in parts)) for split, parts in by_split.items()}
         listed = self._blank()
         # longest first, so that the shortest list wins
@@ -339,7 +342,7 @@ class _TableMerger:
             yield f"{self._origin} has no values for these {self._noun}s in {listing(empty)}, which makes no field."
         for table in self._tables:
             if table.is_submission:
-                yield f"{table.origin} is a sample submission, so its values are no labels."
+                yield f"{table.origin} is a sample submission, so its values are not labels."
         for keyed in [part.keyed for part in self._parts if isinstance(part.keyed.matcher, AnyExtensionMatcher)][:1]:
             line, (item, *_) = keyed.named[0]
             example = f"{keyed.key(line)[0]} names {keyed.matcher.items[item]}"

@@ -31,7 +31,7 @@ _TABLE = re.compile(r"(\.(csv|tsv|tab|txt|lst|list|jsonl?|ndjson|xlsx|xlsb?|ods|
 _NO_TABLE = re.compile(r"/(readme|licen[cs]e|[^/]*(md5|sha[0-9]*|checksum)s?(sums?)?)[^/]*$")
 #: If this many files of a family name no sample, the rest are not opened. More files than this are printed as a glob.
 _FEW = 4
-_MOST_WAYS = 4
+_MOST_SUGGESTIONS = 4
 _FEW_ROWS = 100_000
 
 
@@ -74,13 +74,15 @@ def propose(
     folders = {level.lower() for name in joiner.samples.names for level in name.split("/")[:-1]}
     choices.sort(key=lambda parts: _likeliest_first(parts, folders))
 
-    ways: list[LabelSuggestion] = []
-    for first in [choice for choice in choices if not choice[0].table.is_submission][: 2 * _MOST_WAYS]:
-        if len(ways) < _MOST_WAYS and not any(first[0].table.url in way.used for way in ways):
+    suggestions: list[LabelSuggestion] = []
+    for first in [choice for choice in choices if not choice[0].table.is_submission][: 2 * _MOST_SUGGESTIONS]:
+        if len(suggestions) < _MOST_SUGGESTIONS and not any(
+            first[0].table.url in suggestion.used for suggestion in suggestions
+        ):
             taken = _together(first, choices, given, joins)
             if first in taken:
-                ways.append(_way(taken, request))
-    return ways
+                suggestions.append(_suggestion(taken, request))
+    return suggestions
 
 
 def _families(
@@ -90,7 +92,9 @@ def _families(
     urls = ((file, without_compression(file.url.lower())) for file in passed_over)
     files = [file for file, url in urls if _TABLE.search(url) and not _NO_TABLE.search(url)]
     tables = []
-    for alike in grouped(sorted(files, key=lambda file: natural_key(file.url)), lambda file: _kind(file.url)).values():
+    for alike in grouped(
+        sorted(files, key=lambda file: natural_key(file.url)), lambda file: _family_key(file.url)
+    ).values():
         found: list[LabelTable] = []
         for tried, file in enumerate(alike, 1):
             with suppress(SourceError):
@@ -103,7 +107,7 @@ def _families(
     direct = [table for table in tables if _part(joiner, [table])]
     giving = [table for table in (*given, *direct) if _part(joiner, [table], convincing=False)][:_FEW]
     parts = [_part(joiner, [table]) or _part(joiner, [*giving, table]) for table in tables]
-    families = list(grouped(filter(None, parts), lambda part: _kind(part.table.url)).values())
+    families = list(grouped(filter(None, parts), lambda part: _family_key(part.table.url)).values())
     # train_labels.csv and test_files.csv belong together too.
     lone = [family[0] for family in families if len(family) == 1 and family[0].table.split]
     lone = [part for part in lone if not part.table.is_submission]
@@ -127,7 +131,7 @@ def _part(joiner: TableJoiner, tables: Sequence[LabelTable], convincing: bool = 
     return None
 
 
-def _kind(url: str) -> tuple[str, ...]:
+def _family_key(url: str) -> tuple[str, ...]:
     """Return a key that is equal for the tables of one family."""
     *folders, name = url.split("/")
     shared = ("" if split_in(folder) or re.search("[0-9]", folder) else folder for folder in folders)
@@ -166,7 +170,7 @@ def _together(
         dividing = [parts[0].table for parts in taken if _declares_splits(parts)]
         dividing += given if len({table.split for table in given} - {""}) > 1 else []
         # A second set of lists belongs to another task or fold. Tables of labels may repeat the same splits, though.
-        is_beside = any(_kind(table.url)[:-2] == _kind(choice[0].table.url)[:-2] for table in dividing)
+        is_beside = any(_family_key(table.url)[:-2] == _family_key(choice[0].table.url)[:-2] for table in dividing)
         adds_labels = all(part.columns and (part.header or is_beside) for part in choice)
         is_rival = bool(dividing) and _declares_splits(choice) and not adds_labels
         if choice not in taken and choice not in submissions and not is_rival:
@@ -178,7 +182,7 @@ def _together(
     return taken
 
 
-def _way(taken: Sequence[Sequence[JoinedTable]], request: IngestRequest) -> LabelSuggestion:
+def _suggestion(taken: Sequence[Sequence[JoinedTable]], request: IngestRequest) -> LabelSuggestion:
     labels = [location for parts in taken for location in _locations([part.table.url for part in parts], request)]
     kinds = {"splits" if part.is_a_list else "labels" for parts in taken for part in parts}
     description = f"with the {' and '.join(sorted(kinds))} in {listing(map(posixpath.basename, labels), 3)}"

@@ -34,7 +34,7 @@ _ONE_GRID = "Put them on one grid, or give each its own --field"
 
 def with_channel_fields(recipe: Recipe, inventory: Inventory) -> Recipe:
     """Split each list of variables in the recipe into a field for each. Lists of a table's columns are left alone."""
-    if not (recipe.stacks or any("," in where for where in recipe.fields.values())):
+    if not (recipe.channel_keys or any("," in where for where in recipe.fields.values())):
         return recipe
     variables: dict[str, Variable] = {}
     for file in {id(file.contents): file for file in inventory.files if not file.contents.table}.values():
@@ -49,7 +49,7 @@ def with_channel_fields(recipe: Recipe, inventory: Inventory) -> Recipe:
         parts = listed_parts(listed)
         if len(parts) > 1 and split_index(listed)[0] not in variables and any(map(is_known, parts)):
             recipe = recipe.with_channels(field, [files + mark + part for part in parts])
-    for keys in () if recipe.folds else recipe.stacks.values():
+    for keys in () if recipe.folds else recipe.channel_keys.values():
         recipe = _along_time(recipe, keys, variables)
     return recipe
 
@@ -72,7 +72,7 @@ def _along_time(recipe: Recipe, keys: Sequence[str], variables: Mapping[str, Var
 
 
 def stack_channels(interpretation: Interpretation, request: IngestRequest) -> Interpretation:
-    for field, keys in interpretation.recipe.stacks.items():
+    for field, keys in interpretation.recipe.channel_keys.items():
         interpretation = _ChannelStacker(interpretation, field, keys, request).stacked()
     return interpretation
 
@@ -200,7 +200,7 @@ class _ChannelStacker:
         for channel in channels:
             data = channel.variable.data
             if data.dtype.kind not in NUMBER_KINDS or data.elements or data.nonzeros is not None:
-                raise self._refusal(f"{channel.name} is no dense array of numbers. Give it its own --field")
+                raise self._refusal(f"{channel.name} is not a dense array of numbers. Give it its own --field")
         # A field has one record of what its numbers stand for, so its channels cannot each keep a scale.
         if len({each.variable.encoding.packing_key() if each.variable.encoding else "" for each in channels}) > 1:
             raise SourceError(

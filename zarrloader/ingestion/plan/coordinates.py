@@ -88,7 +88,7 @@ class MeaningCheck:
                     name: where.partition(FILES_END)[0] for name, where in named_fields(self._interpretation).items()
                 }
                 grids = ((each.field, position.name) for each, position in located if not position.is_of_samples)
-                storing = self._storing(
+                storing = self._advice_to_store(
                     {f"{field}_{name}": files[field] + FILES_END + name for field, name in grids if field in files}
                 )
                 raise SourceError(f"{problem} Put them on one grid, as xarray's interp_like does{storing}")
@@ -139,7 +139,7 @@ class MeaningCheck:
                 f"{problem} Give every file the same {listing(names)} in the same order, as xarray's reindex does, "
                 "or ingest them apart."
             )
-        keeping = self._keeping(taken, group) if self._has_one_shape(taken.field) else "."
+        keeping = self._advice_to_keep_coordinates(taken, group) if self._has_one_shape(taken.field) else "."
         raise SourceError(f"{problem} Make the files agree or ingest them apart{keeping}")
 
     def _differing_names(self, first: Meaning, field: str, group: VariableGroup) -> list[str]:
@@ -161,7 +161,7 @@ class MeaningCheck:
             shapes.add(self._base.fields[field].shape)
         return len(shapes) == 1
 
-    def _keeping(self, taken: TakenVariable, group: VariableGroup) -> str:
+    def _advice_to_keep_coordinates(self, taken: TakenVariable, group: VariableGroup) -> str:
         """Return the end of an error message, with the command that stores the coordinates with every row."""
         dimensions = enumerate(taken.variable.named_axes)
         wanted = {each.name for axis, each in dimensions if axis != taken.axis and not each.continues}
@@ -170,20 +170,20 @@ class MeaningCheck:
             for key, variable in group.variables.items()
             if coordinate_name(variable) and _fits_a_row(variable) and variable.dimensions[0].name in wanted
         }
-        return self._storing(coordinates)
+        return self._advice_to_store(coordinates)
 
-    def _storing(self, coordinates: dict[str, str]) -> str:
+    def _advice_to_store(self, coordinates: dict[str, str]) -> str:
         fields = named_fields(self._interpretation)
         coordinates = {key: where for key, where in coordinates.items() if key not in fields}
         if not coordinates:
             return ". To store the coordinates with every row, name them with --field and --sample-axis FIELD=none."
         axes = {**self._request.recipe.axes, **dict.fromkeys(coordinates)}
-        command = self._afresh().with_recipe(fields=fields | coordinates, axes=axes).command()
+        command = self._request_to_suggest().with_recipe(fields=fields | coordinates, axes=axes).command()
         return f", or store the coordinates with every row:\n    {command}"
 
     def _differently_stored(self, taken: TakenVariable, how: str, is_timing: bool) -> SourceError:
         problem = f"The same number of {taken.field} stands for different values: it is stored as {how}."
-        encoding, afresh = taken.variable.encoding, self._afresh()
+        encoding, afresh = taken.variable.encoding, self._request_to_suggest()
         if is_timing and encoding and encoding.timing_key() and not encoding.converts_to_times:
             fields = {name: where for name, where in named_fields(self._interpretation).items() if name != taken.field}
             without = f", or go without it:\n    {afresh.with_recipe(fields=fields).command()}" if fields else "."
@@ -193,7 +193,7 @@ class MeaningCheck:
         step = "Decode each file" if self._base is None else "Ingest the old and the new files again, and decode each"
         return SourceError(f"{problem} {step}:\n    {afresh.with_recipe(decode=True).command()}")
 
-    def _afresh(self) -> IngestRequest:
+    def _request_to_suggest(self) -> IngestRequest:
         """Return the request to suggest. For an append, that is an overwrite from both the old and the new files."""
         request = self._request
         if self._base is None:

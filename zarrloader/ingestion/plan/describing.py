@@ -28,7 +28,7 @@ from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.specs import DatasetGrid
 
-_NONE: Mapping[str, Attributes] = {}
+_NO_ATTRIBUTES: Mapping[str, Attributes] = {}
 
 
 def with_descriptions(
@@ -128,7 +128,10 @@ class _DescriptionCollector:
                     group.source_of(key),
                     FieldInFile(choice.select(group), choice.axis, self._fields[key].spec),
                 )
-                variable, attributes = placed.selected.variable, self._inventory.attributes.get(source.url, _NONE)
+                variable, attributes = (
+                    placed.selected.variable,
+                    self._inventory.attributes.get(source.url, _NO_ATTRIBUTES),
+                )
                 self._attributes[key].add(attributes.get(variable.path, ()) if variable.path else ())
                 self._of_files.add(attributes.get(OF_THE_FILE, ()))
                 if key not in self._first or (variable.named_axes and not self._first[key][1].axes):
@@ -144,7 +147,7 @@ class _DescriptionCollector:
         if key not in self._grid_of:
             source, placed = self._first[key]
             cuts = cuts_of(placed, placed.axes)
-            grid = next((each for each in self.grids if each.welcomes(source, cuts)), None)
+            grid = next((each for each in self.grids if each.can_take_field(source, cuts)), None)
             if grid is None:
                 self.grids.append(grid := GridCollector(source, self._request, self._base))
             grid.add_field(placed, cuts)
@@ -158,7 +161,7 @@ class _DescriptionCollector:
         """
         if self._base and not any(any(field.axes) for field in self._base.fields.values()):
             return False  # the store has no named axes, so it has no grid
-        attributes = self._inventory.attributes.get(file.source.url, _NONE)
+        attributes = self._inventory.attributes.get(file.source.url, _NO_ATTRIBUTES)
         names = [planned.name for planned in self._fields.values()]
         misfits = [grid.add_static_file(file, attributes, names) for grid in self.grids]
         if all(misfits) and misfits and not self._request.recipe.fields:
@@ -173,7 +176,7 @@ class _DescriptionCollector:
         bare = DatasetGrid((), of_files, next(iter(self._first.values()))[0].name)
         for key, (source, placed) in self._first.items():
             variable, grid = placed.selected.variable, self._grid_of.get(key)
-            listed = listed_coordinates(self._inventory.attributes.get(source.url, _NONE))
+            listed = listed_coordinates(self._inventory.attributes.get(source.url, _NO_ATTRIBUTES))
             is_disputed = any(placed.spec.name in own for own in odd_scalars.values())
             described: dict[str, Any] = {
                 "axes": placed.axes_of_a_sample,

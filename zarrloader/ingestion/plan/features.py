@@ -51,7 +51,7 @@ def has_feature_names(variable: Variable, axis: int | None) -> bool:
 
 
 class FeatureAligner:
-    """Aligns one 2-D field. Call ``show`` with each source's values in turn, and then ``align`` once."""
+    """Aligns one 2-D field. Call ``add_source`` with each source's values in turn, and then ``align`` once."""
 
     def __init__(self, field: str, recipe: Recipe, base: Store | None) -> None:
         self._field, self._mode = field, recipe.features
@@ -65,11 +65,11 @@ class FeatureAligner:
         # tuple is kept as well, or Python could reuse its id.
         self._known: dict[int, tuple[Names, _FeatureList]] = {}
         #: The feature list of each segment that has the field, or None for a segment without names.
-        self._shown: list[_FeatureList | None] = []
+        self._list_of_segment: list[_FeatureList | None] = []
         #: The URL of the first source that has no feature names.
         self._unnamed: str | None = None
 
-    def show(self, extract: FieldExtract, variable: Variable, url: str, segments: int) -> None:
+    def add_source(self, extract: FieldExtract, variable: Variable, url: str, segments: int) -> None:
         """Note the feature names of the next ``segments`` segments, which share this extract.
 
         The first is from ``url``.
@@ -77,13 +77,13 @@ class FeatureAligner:
         names = variable.features
         if names is None or not has_feature_names(variable, extract.axis):
             self._unnamed = self._unnamed or url
-            self._shown += [None] * segments
+            self._list_of_segment += [None] * segments
             return
         if extract.pick:
             names = tuple(names[column] for column in np.arange(len(names))[extract.pick[0]].tolist())
         if id(names) not in self._known:
             self._known[id(names)] = names, self._lists.setdefault(names, _FeatureList(names, url))
-        self._shown += [self._known[id(names)][1]] * segments
+        self._list_of_segment += [self._known[id(names)][1]] * segments
 
     def align(self, planned: PlannedField, segments: Sequence[RowSegment]) -> AlignedField:
         """Return the field with its final features, and the segments with their columns rearranged to match."""
@@ -99,7 +99,7 @@ class FeatureAligner:
         if not columns:
             return AlignedField(planned, segments, notices)
 
-        aligned, shown = [], iter(self._shown)
+        aligned, shown = [], iter(self._list_of_segment)
         for segment in segments:
             if self._field in segment.extracts and (order := columns.get(id(next(shown)))):
                 extract = self._rearranged(segment.extracts[self._field], order)

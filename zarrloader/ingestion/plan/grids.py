@@ -80,7 +80,7 @@ class GridCollector:
         scalars = [each.name for each in self.statics() if each.name in names and not each.axes]
         return {name: self._statics.pop(name).values for name in scalars}
 
-    def welcomes(self, source: Source, cuts: Mapping[str, DimensionCut]) -> bool:
+    def can_take_field(self, source: Source, cuts: Mapping[str, DimensionCut]) -> bool:
         """Whether a field can share this grid: it starts in the same file, and cuts no dimension differently."""
         ours = {cut.name: cut for cut in self._cuts.values()}
         return source.url == self.origin.url and all(ours.get(cut.name, cut) == cut for cut in cuts.values())

@@ -104,8 +104,11 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_unpaired: 
         raise UsageError(f"{{{clashes[0]}}} becomes a field, and --field {clashes[0]}= makes another. Rename one.")
 
     if not matches[lead]:
-        raise SourceError(f"--field {options[lead].field}={fields[options[lead].field]} matches no variable.")
-    joined = _best_join(options, matches, lead, inventory.held)
+        raise SourceError(
+            f"--field {options[lead].field}={fields[options[lead].field]} matches no variable. "
+            "`zarrloader inspect` lists the variables."
+        )
+    joined = _best_join(options, matches, lead, inventory.already_stored)
     if joined.unpaired and not (skip_unpaired and joined.rows):
         split_of = _projection(options[lead], [SPLIT] if SPLIT in placeholders else [])
         keeps_splits = set(map(split_of, matches[lead])) == {split_of(row[lead]) for row in joined.rows}
@@ -148,19 +151,21 @@ def _lead_of(options: Sequence[FieldOption]) -> int:
 
 def _files_left_out(unpaired: list[_UnpairedMatch], used: set[str]) -> dict[str, str]:
     """Return the cause for each unpaired file, by URL, unless it is ``used`` to give values to some other group."""
-    unused = (lone for lone in unpaired if lone.source.name not in used)
-    return {lone.source.url: f"it has no partner {lone.lacks}" for lone in unused}
+    unused = (each for each in unpaired if each.source.name not in used)
+    return {each.source.url: f"it has no partner {each.lacks}" for each in unused}
 
 
 def _skipped_in_used_files(unpaired: list[_UnpairedMatch], used: set[str]) -> Iterator[str]:
-    for lone in unpaired:
-        if lone.source.name in used:
-            yield f"Skipped {lone}: it has no partner {lone.lacks}."
+    for each in unpaired:
+        if each.source.name in used:
+            yield f"Skipped {each}: it has no partner {each.lacks}."
 
 
 def _passed_over(inventory: Inventory, used: set[str], left_out: Mapping[str, str]) -> Iterator[str]:
     unused = (source for source, _ in inventory.files if source.name not in used)
-    names = [source.name for source in unused if source.url not in left_out and source.url not in inventory.held]
+    names = [
+        source.name for source in unused if source.url not in left_out and source.url not in inventory.already_stored
+    ]
     if names:
         yield f"Passed over {plural(len(names), 'file')} that no --field names: {listing(names, 3)}."
 
@@ -172,7 +177,7 @@ def _pairing_keys(option: FieldOption, options: Sequence[FieldOption]) -> list[s
 
 
 def _best_join(
-    options: Sequence[FieldOption], matches: Sequence[list[VariableMatch]], lead: int, held: frozenset[str]
+    options: Sequence[FieldOption], matches: Sequence[list[VariableMatch]], lead: int, already_stored: frozenset[str]
 ) -> _PairedMatches:
     """Pair on all placeholders. If that leaves some unpaired, try the named ones alone, if they
     tell all matches apart.
@@ -191,7 +196,7 @@ def _best_join(
         )
     results = []
     for attempt in attempts:
-        results.append(_join(options, matches, attempt, lead, held))
+        results.append(_join(options, matches, attempt, lead, already_stored))
         if not results[-1].unpaired:
             break
     return min(results, key=lambda joined: len(joined.unpaired))
@@ -228,17 +233,17 @@ def _join(
     matches: Sequence[list[VariableMatch]],
     keys: Sequence[list[str]],
     lead: int,
-    held: frozenset[str],
+    already_stored: frozenset[str],
 ) -> _PairedMatches:
     """Find each match of the lead its partners.
 
-    Files that are ``held`` by the store make no group, and need no partner.
+    Files that are ``already_stored`` make no group, and need no partner.
     """
     tables = [_by_key(*arguments) for arguments in zip(options, matches, keys)]
     wanted_keys = [_projection(options[lead], own) for own in keys]
     wanted: list[set[Values]] = [set() for _ in options]
 
-    def lone(number: int, match: VariableMatch, lacking: list[int]) -> _UnpairedMatch:
+    def unpaired_match(number: int, match: VariableMatch, lacking: list[int]) -> _UnpairedMatch:
         values = dict(zip(options[number].keys, match.values))
         by_variable = isinstance(options[number].variable, Pattern)
         fields = tuple(options[each].field for each in lacking)
@@ -252,15 +257,17 @@ def _join(
             seen.add(key := key_of(match))
             if key in table:
                 row[number] = table[key]
-        if held and match.file.source.url in held:
+        if already_stored and match.file.source.url in already_stored:
             continue
         if len(row) < len(options) and (lacking := [number for number in required if number not in row]):
-            unpaired += [lone(number, each, lacking) for number, each in row.items()]
+            unpaired += [unpaired_match(number, each, lacking) for number, each in row.items()]
         else:
             rows.append(row)
     for number, (table, seen) in enumerate(zip(tables, wanted)):
         unwanted = (match for key, match in table.items() if key not in seen)
-        unpaired += [lone(number, match, [lead]) for match in unwanted if match.file.source.url not in held]
+        unpaired += [
+            unpaired_match(number, match, [lead]) for match in unwanted if match.file.source.url not in already_stored
+        ]
     return _PairedMatches(rows, unpaired)
 
 
@@ -270,7 +277,7 @@ def _no_partner(unpaired: list[_UnpairedMatch], may_skip: bool, are_few: bool) -
     more = f" Also incomplete: {listing(others, 4)}." if others else ""
     step = "pass --on-error skip to leave the incomplete samples out" if may_skip else "say with --field how they pair"
     message = f"{first} has no partner {first.lacks}.{more} Add what is missing, or {step}."
-    return NoPartner(message, {name for lone in unpaired for name in lone.fields}, are_few)
+    return NoPartner(message, {name for each in unpaired for name in each.fields}, are_few)
 
 
 class _GroupMaker:
@@ -315,10 +322,10 @@ class _TupleMapping(Mapping[str, Any]):
     """A mapping whose values are a tuple, and whose keys many instances share. It takes half the memory of a dict."""
 
     places: Mapping[str, int]
-    held: tuple[Any, ...]
+    entries: tuple[Any, ...]
 
     def __getitem__(self, name: str) -> Any:
-        return self.held[self.places[name]]
+        return self.entries[self.places[name]]
 
     def __contains__(self, name: object) -> bool:
         return name in self.places

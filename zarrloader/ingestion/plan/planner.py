@@ -126,7 +126,10 @@ def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
         return planned
     if wanted in _TEXT_AS:
         if spec.shape:
-            raise UsageError(f"{option} needs one value a sample, not {format_shape(spec.shape)}.")
+            raise UsageError(
+                f"{option} needs one value in each sample, and a sample is {format_shape(spec.shape)}. "
+                "Leave the option out, or pick one value with an index, as in --field y=X[:,0]."
+            )
         return planned.with_spec(dtype=TEXT, text_as=_TEXT_AS[wanted])
     if wanted in CONTENTS:
         if spec.dtype != np.uint8 or len(spec.shape) != 1:
@@ -143,7 +146,7 @@ def _with_type(planned: PlannedField, wanted: str) -> PlannedField:
     if spec.content:
         raise UsageError(f"{option}: the field is {described(spec)}, which stays encoded. Cast it in a transform.")
     if spec.dtype.kind not in NUMBER_KINDS:
-        raise UsageError(f"{option}: only numbers can be cast, and this field holds none.")
+        raise UsageError(f"{option}: only numbers can be cast, and this field holds none. Leave the option out.")
     rounding = Cast(may_round=True, advice=": it would overflow or lose a fraction. Choose a wider --dtype.")
     return replace(planned.with_spec(dtype=np.dtype(wanted)), cast=rounding)
 

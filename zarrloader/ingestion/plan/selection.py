@@ -133,7 +133,7 @@ class ByExpression:
         if spelt_out is None:
             raise SourceError(
                 f"{group.source.url}: the index in {self.text} does not fit the shape "
-                f"{format_shape(variable.data.shape)}, or picks nothing."
+                f"{format_shape(variable.data.shape)}, or picks nothing. Correct the index, which counts from 0."
             )
         return SelectedVariable(variable, spelt_out)
 

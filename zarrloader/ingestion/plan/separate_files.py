@@ -70,7 +70,7 @@ def _best_keys(paired: list[_Holders], inventory: Inventory) -> dict[str, str]:
 
     The first choice is a file's path without the variable's name. The others are its times, and the dates in its name.
     """
-    wanted = {file.source.name for file in inventory.files if file.source.url not in inventory.held}
+    wanted = {file.source.name for file in inventory.files if file.source.url not in inventory.already_stored}
     by_name = _by_name(paired)
     by_times = {file: key for own in paired for file, variable in own.items() if (key := _times(variable))}
     # Dates still pair two files if one lacks a day. A wrong pair would show later, when the rows are joined by time.
@@ -117,7 +117,7 @@ def without_other_variables(inventory: Inventory, recipe: Recipe) -> Inventory:
     The store's recipe may say so. Otherwise every such file must be named after a variable that it holds, because it
     could also be a part of the data whose variables have other names.
     """
-    if not (recipe.stacks or recipe.shared_files is not None) or file_patterns(recipe.fields):
+    if not (recipe.channel_keys or recipe.shared_files is not None) or file_patterns(recipe.fields):
         return inventory
     names = [split_index(where)[0] for where in recipe.fields.values()]
     wanted, others = list[SourceFile](), list[SourceFile]()

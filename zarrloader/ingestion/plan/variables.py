@@ -111,7 +111,7 @@ def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _Fie
             collector, selected = collectors[key], choice.select(groups[0])
             extract = FieldExtract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis))
             if collector.aligner:
-                collector.aligner.show(extract, selected.variable, groups[0].source_of(key).url, len(groups))
+                collector.aligner.add_source(extract, selected.variable, groups[0].source_of(key).url, len(groups))
             if selected.variable.categories is not None:
                 collector.declared_categories.add(selected.variable.categories)
             shared[collector.planned.name] = extract

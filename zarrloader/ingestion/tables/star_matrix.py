@@ -212,7 +212,7 @@ def _describe(matched: Sequence[Variable], columns: Sequence[Variable]) -> Itera
     if left_out := [variable.name for variable in matched if variable.name not in names]:
         yield f"'*' leaves out coordinates, and what is not one plain number for each sample: {listing(left_out, 8)}."
     if odd := [name for name in names if not is_a_feature(name) or name.lower() == "time"]:
-        yield f"'*' includes {listing(odd, 4)}. If that is no feature, give it a field of its own."
+        yield f"'*' includes {listing(odd, 4)}. If that is not a feature, give it a field of its own."
 
 
 class _SideBySide(Data):
