@@ -7,7 +7,7 @@ import pytest
 from tests.support.inventories import guessed, inventory
 from zarrloader.errors import SourceError
 from zarrloader.ingestion.guess.file_pairs import APART, PAIRED
-from zarrloader.ingestion.guess.guesser import guess_interpretation, options_with
+from zarrloader.ingestion.guess.guesser import guess_interpretation, suggestions_with
 from zarrloader.ingestion.guess.repeated_variables import FIELDS, ROWS
 from zarrloader.ingestion.guess.sample_or_batch import BATCH, SAMPLE
 from zarrloader.ingestion.guess.suggestions import Undecided
@@ -192,9 +192,9 @@ def test_a_class_that_touches_its_number_is_offered():
 
 def test_further_files_are_offered_as_fields_or_as_sources():
     request, taken = make_request("data", "repo"), inventory({"images/<1,2>.npy": (8, 9, 3)})
-    as_fields = options_with(taken, inventory(["masks/<1,2>.png"]).files, request)[0].request
+    as_fields = suggestions_with(taken, inventory(["masks/<1,2>.png"]).files, request)[0].request
     assert as_fields.recipe.fields == {"images": "images/{_}.npy", "masks": "masks/{_}.png"}
-    as_sources = options_with(taken, inventory({"images/3.npy": (8, 9, 3)}).files, request)[0].request
+    as_sources = suggestions_with(taken, inventory({"images/3.npy": (8, 9, 3)}).files, request)[0].request
     assert as_sources.sources == ("data", "/data/images/3.npy")
 
 

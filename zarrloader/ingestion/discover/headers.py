@@ -61,8 +61,8 @@ def _many_local_files(storage: Storage, count: int) -> bool:
 def read_headers(found: Listing, request: IngestRequest, executors: Executors, quick_survey: bool = False) -> Inventory:
     """Read all the headers. A damaged source is listed in ``Inventory.damaged`` if the request says to skip those.
 
-    With ``quick_survey``, a table's column types may be taken from its first rows alone. A later value that does not fit then
-    raises ``Unsettled`` when it is read.
+    With ``quick_survey``, a table's column types may be taken from its first rows alone. A later value that does not
+    fit then raises ``NeedsFullSurvey`` when it is read.
     """
     sources, settings = found.sources, request.settings
     if not sources:
