@@ -51,7 +51,7 @@ def plan(algorithm, blocks, block_rows, folder):
         began = time.perf_counter()
         epoch = EpochPlanner(order, members, "train").shuffled(0)
         epoch.digest()
-        next(Steps(rows, start, BATCH, 0, 1, "keep").shares(epoch))
+        next(Steps(rows, start, BATCH, 0, 1, "keep").own_rows_by_window(epoch))
         return time.perf_counter() - began
 
     reset_peak()

@@ -13,7 +13,7 @@ from zarrloader.order.visits import EachBlockOnce
 def batches(steps, window_rows=7):
     """Of an epoch whose rows equal their positions."""
     epoch = StoreOrderEpoch(EachBlockOnce.of(RowSet.from_ranges([(0, steps.total)]), 1), window_rows)
-    rows = [row for share in steps.shares(epoch) for row in share.tolist()]
+    rows = [row for share in steps.own_rows_by_window(epoch) for row in share.tolist()]
     for position in range(steps.total + 1):
         assert steps.own_before(position) == np.searchsorted(rows, position)
     assert steps.edge(steps.count) == len(rows)

@@ -78,7 +78,7 @@ def as_tuples(spec: BatchSpec, x: Keys | None, y: Keys | None) -> BatchSpec:
     if spec.is_transformed:
         return replace(spec, finish=finish)
     # Nothing else can need the other fields, so they are not read.
-    wanted = [*_names(inputs), *_names(y)]
+    wanted = [*names_in(inputs), *names_in(y)]
     _require(wanted, [*spec.keys, *spec.statics])
     wanted += [form.name for form in spec.forms if set(form.size_keys(spec.shaping.ragged)) & set(wanted)]
     if spec.shaping.max_tokens:  # their lengths say how many rows of padding a batch has room for
@@ -115,7 +115,8 @@ def _sample_weights(valid: Array, targets: Any) -> Any:
     return map_leaves(fitted, targets) if any(map(has_steps, leaves(targets))) else weights
 
 
-def _names(keys: Keys | None) -> list[str]:
+def names_in(keys: Keys | None) -> list[str]:
+    """The names of the fields in ``x`` or ``y``."""
     if isinstance(keys, str):
         return [keys]
     if isinstance(keys, Mapping):
@@ -130,7 +131,7 @@ def _require(names: list[str], present: Batch | list[str]) -> None:
 
 
 def _pick(batch: Batch, keys: Keys) -> Any:
-    _require(_names(keys), batch)
+    _require(names_in(keys), batch)
     if isinstance(keys, str):
         return batch[keys]
     if isinstance(keys, Mapping):

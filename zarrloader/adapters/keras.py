@@ -27,9 +27,7 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
     def __init__(self, source: BatchSource, x: Keys | None, y: Keys | None) -> None:
         super().__init__()
         if source.spec.varies and source.spec.shaping.ragged == "list" and not source.spec.is_transformed:
-            raise UsageError(
-                'Keras takes a list for several inputs, so ragged="list" cannot serve. Use "pad" or "flat".'
-            )
+            raise UsageError('Keras would take the lists of ragged="list" for several inputs. Use "pad" or "flat".')
         self._source = source
         self._spec = as_tuples(source.spec, x, y)
         self._follow_distribution()
@@ -62,17 +60,17 @@ class KerasDataset(Adapter, keras.utils.PyDataset):
             if not (self._passes.is_peeking and keras.backend.backend() == "tensorflow"):
                 return batch
             first, self._first_peeked = self._first_peeked, batch if index == 0 else None
-            return self._unlike(first, batch) if index == 1 and first is not None else batch
+            return self._padded_to_differ(first, batch) if index == 1 and first is not None else batch
 
-    def _unlike(self, first: Any, second: Any) -> Any:
+    def _padded_to_differ(self, first: Any, second: Any) -> Any:
         """Pad the second batch that Keras peeks at, so that it differs from the first along every axis that can vary.
 
         On TensorFlow, Keras takes the size of an axis to be fixed if those two batches agree on it.
         """
-        roomier = with_more_padding(self._spec)
-        if roomier is None:
+        more_padded = with_more_padding(self._spec)
+        if more_padded is None:
             return second
-        others = zip(*map(leaves, (first, self._source.example(self._spec), self._source.example(roomier))))
+        others = zip(*map(leaves, (first, self._source.example(self._spec), self._source.example(more_padded))))
 
         def padded(value: Any) -> Any:
             earlier, usual, longer = (np.array(np.shape(each)) for each in next(others))

@@ -214,7 +214,7 @@ class LightningFit:
         except (StateError, UsageError):
             # Between epochs, a run may go on with other data. A mix is the exception, since its state already allows
             # for other sources and weights.
-            if progress.is_inside_epoch or ("mix" in state and source.spec.with_sources):
+            if progress.is_inside_epoch or ("mix" in state and source.spec.is_mix):
                 raise
             self._place_by_count(source)
             return

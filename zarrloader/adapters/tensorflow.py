@@ -155,8 +155,8 @@ def _signature(source: BatchSource, spec: BatchSpec) -> Any:
     """The ``output_signature`` of the dataset, found from example batches."""
     is_flat = spec.varies and spec.shaping.ragged == "flat"
     batch_size = None if spec.is_transformed or is_flat else source.fixed_batch_size
-    example, roomier = source.example(spec), with_more_padding(spec)
-    longer = iter(leaves(source.example(roomier) if roomier else example))
+    example, more_padded = source.example(spec), with_more_padding(spec)
+    longer = iter(leaves(source.example(more_padded) if more_padded else example))
     signature = map_leaves(lambda value: _tensor_spec(batch_size, value, next(longer)), example)
     for key, values in example.items() if isinstance(example, dict) else ():
         if source.spec.is_static(key, values):

@@ -11,8 +11,7 @@ import transformers
 
 from zarrloader.batches.spec import BatchSpec
 from zarrloader.errors import UsageError
-
-_LENGTH = "_length"
+from zarrloader.store.sizes import LENGTH
 
 
 class ModelInputs:
@@ -30,7 +29,9 @@ class ModelInputs:
 
     def __call__(self, batch: Any) -> dict[str, Any]:
         if not isinstance(batch, Mapping):
-            raise UsageError(f"The Trainer takes dicts, and the loader's transform gave a {type(batch).__name__}.")
+            raise UsageError(
+                f"The Trainer takes dicts, and the loader's transform gave a {type(batch).__name__}. Return a dict."
+            )
         inputs = {name: values for name, values in batch.items() if self._accepted is None or name in self._accepted}
         if not inputs:
             raise UsageError(
@@ -65,7 +66,7 @@ class ModelInputs:
         spec = self._spec
         columns = {name: list(values) for name, values in inputs.items() if not spec.is_static(name, values)}
         statics = {name: values for name, values in inputs.items() if name not in columns}
-        padded = [name for name in inputs if name + _LENGTH in batch]
+        padded = [name for name in inputs if name + LENGTH in batch]
         is_marked = padded or "attention_mask" in inputs or spec.shaping.ragged == "list"
         if spec.varies and (spec.shaping.ragged == "flat" or not is_marked):
             raise UsageError(
@@ -75,5 +76,5 @@ class ModelInputs:
                 "data_collator=transformers.default_data_collator."
             )
         for name in padded:
-            columns[name] = [row[:length] for row, length in zip(columns[name], batch[name + _LENGTH].tolist())]
+            columns[name] = [row[:length] for row, length in zip(columns[name], batch[name + LENGTH].tolist())]
         return [dict(zip(columns, values)) | statics for values in zip(*columns.values(), strict=True)]

@@ -15,7 +15,7 @@ import scipy.sparse
 import xgboost
 from xxhash import xxh3_64
 
-from zarrloader.adapters.conversion import Keys, as_tuples, is_sparse
+from zarrloader.adapters.conversion import Keys, as_tuples, is_sparse, names_in
 from zarrloader.adapters.protocol import BatchSource
 from zarrloader.arrays import Array, as_bytes
 from zarrloader.batches.spec import Batch
@@ -41,8 +41,8 @@ class XGBoostBatches(xgboost.DataIter):
     ) -> None:
         """``source`` must be a stream that nobody else uses. ``feature_names`` has the column names of each field."""
         self._source, self._epoch = source, source.position.upcoming.epoch
-        self._inputs = _names(source.spec.fields[0].name if x is None else x)
-        self._targets = [] if y is None else _names(y)
+        self._inputs = names_in(source.spec.fields[0].name if x is None else x)
+        self._targets = names_in(y)
         self._feature_names = feature_names
         self._batches: Generator[Any, None, None] | None = None
         self._first_digest: bytes | None = None
@@ -145,14 +145,10 @@ class XGBoostBatches(xgboost.DataIter):
         return described | ({"feature_types": types} if "c" in types else {})
 
 
-def _names(keys: Keys) -> list[str]:
-    return [keys] if isinstance(keys, str) else list(keys.values() if isinstance(keys, Mapping) else keys)
-
-
 def _unfit(name: str) -> UsageError:
     return UsageError(
         f"XGBoost takes the same number of real numbers or categories from each row, and {name} has something else. "
-        "Make such numbers of it in the loader's transform, or name other fields."
+        "Convert it in the loader's transform, or name other fields."
     )
 
 

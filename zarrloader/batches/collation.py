@@ -42,7 +42,7 @@ class Collator:
         self._spec = spec = maker.spec
         self._make = maker if processes is None else partial(processes.make, maker)
         self._timings = timings
-        self._gather = slice_samples if gatherer is None or gatherer.only_cuts else gatherer
+        self._gather = slice_samples if gatherer is None or gatherer.gives_views else gatherer
         sparse = [field for field in spec.fields if field.layout == "sparse"]
         #: The memory for each sparse field that is made dense.
         self._expanded = {}
@@ -52,7 +52,7 @@ class Collator:
         is_quick = spec.finish is None or spec.finish_is_quick
         #: Whether batches are just views of the rows. The consumer then makes them itself, which is quicker than a
         #: hand-over.
-        self.only_cuts = maker.only_cuts and self._gather is slice_samples and is_quick and not sparse
+        self.gives_views = maker.gives_views and self._gather is slice_samples and is_quick and not sparse
 
     def collate(self, parts: list[SampleRange], sizes: list[int]) -> list[Any]:
         """Make a group's batches.

@@ -71,7 +71,7 @@ class FeatureSelection:
         return tuple(axis for axis in self.axes if not axis.is_dropped)
 
     @property
-    def given_field(self) -> Field:
+    def field_in_batch(self) -> Field:
         """The field with the shape and axes that a row has in a batch."""
         shape, names = tuple(axis.size for axis in self.given), tuple(axis.name for axis in self.given)
         return replace(self.field, shape=shape, axes=names, layout=self.field.layout if shape else "dense")

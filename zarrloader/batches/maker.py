@@ -12,7 +12,7 @@ import numpy as np
 
 from zarrloader.batches import mix_functions, one_by_one
 from zarrloader.batches.key_fields import providing_key_fields, record_key_fields
-from zarrloader.batches.ragged import entries_of, flat_columns, is_cut_flat, is_padded_by_kernel, padded_columns
+from zarrloader.batches.ragged import entries_of, flat_columns, is_padded_by_kernel, is_stored_flat, padded_columns
 from zarrloader.batches.source import slice_samples
 from zarrloader.batches.spec import PLACE, STORE, Batch, BatchSpec, RaggedForm, RowsByKey
 from zarrloader.rows import Dense, Ragged, Rows
@@ -41,27 +41,27 @@ class BatchMaker:
     first_store: int = 0
 
     @property
-    def only_cuts(self) -> bool:
+    def gives_views(self) -> bool:
         """Whether batches are just views of the gathered rows, so that making them costs almost nothing."""
         spec, shaping = self.spec, self.spec.shaping
         as_stored = shaping.max_length is None and shaping.pad_multiple == 1
         is_plain = not spec.is_transformed and not spec.statics
-        return is_plain and all(as_stored and is_cut_flat(form, shaping) for form in spec.forms)
+        return is_plain and all(as_stored and is_stored_flat(form, shaping) for form in spec.forms)
 
     def __call__(self, group: RowsByKey, sizes: list[int]) -> MadeBatches:
         if self.spec.key_fields is None:
-            return self._made(group, sizes)
+            return self._make_batches(group, sizes)
         with providing_key_fields(self.spec.key_fields):
-            return self._made(group, sizes)
+            return self._make_batches(group, sizes)
 
-    def _made(self, group: RowsByKey, sizes: list[int]) -> MadeBatches:
+    def _make_batches(self, group: RowsByKey, sizes: list[int]) -> MadeBatches:
         spec = self.spec
         began = perf_counter()
         if spec.loaders:
             stores = np.arange(len(spec.loaders)).repeat([loader.stores for loader in spec.loaders])
             group = group | {SOURCE: Dense(stores[group[STORE].to_dense() - self.first_store])}
         if spec.has_functions_by_loader or spec.sample_transform is not None or (spec.forms and spec.pad_to):
-            make = self._loader_by_loader if spec.has_functions_by_loader else self._one
+            make = self._loader_by_loader if spec.has_functions_by_loader else self._single_batch
             apart = [make(slice_samples((group, *edges))) for edges in pairwise([0, *accumulate(sizes)])]
             batches, in_transform = [batch for batch, _ in apart], sum(seconds for _, seconds in apart)
         else:
@@ -72,12 +72,12 @@ class BatchMaker:
         for batch in batches if spec.transform or spec.augment else ():
             record_key_fields(batch, spec.key_fields)
         if spec.transform:
-            batches = [_call("transform", spec.transform, batch) for batch in batches]
+            batches = [_call_user_function("transform", spec.transform, batch) for batch in batches]
         if spec.augment:
             places = group[PLACE].to_dense()
             firsts = [places[start].tolist() if size else (0, 0) for start, size in zip([0, *accumulate(sizes)], sizes)]
             generators = (one_by_one.batch_rng(self.seed, epoch, at, self.rank, self.depth) for epoch, at in firsts)
-            batches = [_call("augment", spec.augment, *each) for each in zip(batches, generators)]
+            batches = [_call_user_function("augment", spec.augment, *each) for each in zip(batches, generators)]
         return MadeBatches(batches, joined - began - in_transform, perf_counter() - joined + in_transform)
 
     def _all_at_once(self, group: RowsByKey, sizes: list[int]) -> list[Batch]:
@@ -88,15 +88,15 @@ class BatchMaker:
             sizes = [spec.pad_to] * len(sizes)
         columns: dict[str, list[Any]] = {}
         for form in spec.forms:
-            columns |= self._uneven_columns(form, group[form.name], sizes)
+            columns |= self._ragged_columns(form, group[form.name], sizes)
         keys = spec.keys
         ordered = [columns[key] if key in columns else group[key].cut(sizes) for key in keys]
         return [dict(zip(keys, values)) for values in zip(*ordered)]
 
-    def _uneven_columns(self, form: RaggedForm, rows: Rows, sizes: list[int]) -> dict[str, list[Any]]:
+    def _ragged_columns(self, form: RaggedForm, rows: Rows, sizes: list[int]) -> dict[str, list[Any]]:
         """For one ragged field: its values and its sizes by key, each as a list with an entry for each batch."""
         shaping = self.spec.shaping
-        if isinstance(rows, Ragged) and is_cut_flat(form, shaping):
+        if isinstance(rows, Ragged) and is_stored_flat(form, shaping):
             most = shaping.most_length(form.name)
             return flat_columns(form, rows if most is None else rows.cropped(0, most), sizes, shaping)
         if isinstance(rows, Ragged) and is_padded_by_kernel(form, shaping):
@@ -108,7 +108,7 @@ class BatchMaker:
         ]
         return {key: [batch[key] for batch in batches] for key in batches[0]}
 
-    def _one(self, gathered: RowsByKey) -> tuple[Batch, float]:
+    def _single_batch(self, gathered: RowsByKey) -> tuple[Batch, float]:
         """Make a single batch. Also return the seconds that ``sample_transform`` took."""
         spec = self.spec
         real = len(next(iter(gathered.values())))
@@ -125,9 +125,11 @@ class BatchMaker:
         given = one_by_one.split_into_samples(spec, gathered)
         generators = [one_by_one.sample_rng(self.seed, *place) for place in gathered[PLACE].to_dense().tolist()]
         began = perf_counter()
-        returned = [_call("sample_transform", spec.sample_transform, *each) for each in zip(given, generators)]
+        returned = [
+            _call_user_function("sample_transform", spec.sample_transform, *each) for each in zip(given, generators)
+        ]
         seconds = perf_counter() - began
-        return self._joined(returned, rows) | self._numbers(gathered, rows), seconds
+        return self._join_returned(returned, rows) | self._identifying_entries(gathered, rows), seconds
 
     def _loader_by_loader(self, gathered: RowsByKey) -> tuple[Batch, float]:
         """Make one batch of a mix, showing each loader's functions only its own samples. Also return their seconds."""
@@ -146,9 +148,11 @@ class BatchMaker:
                 places.append(own)
                 seconds += spent
         rows = self._rows_with_padding(gathered, len(sources))
-        return mix_functions.join_batches(batches, places, rows, spec.shaping) | self._numbers(gathered, rows), seconds
+        return mix_functions.join_batches(batches, places, rows, spec.shaping) | self._identifying_entries(
+            gathered, rows
+        ), seconds
 
-    def _numbers(self, gathered: RowsByKey, rows: int) -> Batch:
+    def _identifying_entries(self, gathered: RowsByKey, rows: int) -> Batch:
         """The entries that say which row each sample is, and which are padding."""
         real = len(next(iter(gathered.values())))
         padded = _padded({name: gathered[name] for name in self.spec.numbers}, real, rows)
@@ -176,7 +180,7 @@ class BatchMaker:
         stored = next(field.dtype for field in self.spec.fields if field.name == form.name)
         return np.float32 if form.content == "audio" else stored
 
-    def _joined(self, returned: list[Any], rows: int) -> Batch:
+    def _join_returned(self, returned: list[Any], rows: int) -> Batch:
         """Join the samples that ``sample_transform`` returned into a batch of ``rows`` rows."""
         spec = self.spec
         one_by_one.require_same_keys(returned)
@@ -195,7 +199,7 @@ class BatchMaker:
         return batch
 
 
-def _call(option: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def _call_user_function(option: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function of the user's. A StopIteration from it becomes an error, or a loop would take it for the end."""
     try:
         return function(*arguments)

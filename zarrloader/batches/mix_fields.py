@@ -23,7 +23,7 @@ from zarrloader.store.schema import Field, field_type
 from zarrloader.text import format_shape
 
 
-def common_value(option: str, values: Mapping[str, Any], remedy: str = "Give them the same.") -> Any:
+def common_value(option: str, values: Mapping[str, Any], remedy: str = "Give both the same value.") -> Any:
     """The value of an option that all the sources must share. ``values`` is by source name. Raises if two differ."""
     (first, value), *others = values.items()
     for name, other in others:
@@ -42,7 +42,7 @@ def _differing(option: str, two: Mapping[str, Any], remedy: str) -> UsageError:
 
 def mixed_field(name: str, sources: Mapping[str, StoreSource], stays_sparse: bool) -> Field:
     """The field that one key has in the batches of a mix."""
-    given = {title: source.as_given(name) for title, source in sources.items()}
+    given = {title: source.field_in_batch(name) for title, source in sources.items()}
     kinds = {title: field_type(field) if field.kind == "image" else field.kind for title, field in given.items()}
     common_value(f"what {name} holds", kinds, "Leave it out of fields, or store it alike with --dtype.")
     layouts = {title: field.layout for title, field in given.items()}
@@ -138,7 +138,8 @@ def mixed_statics(sources: Mapping[str, StoreSource]) -> Mapping[str, Array]:
             if ours is None or theirs is None or not are_exactly_equal(ours, theirs):
                 raise UsageError(
                     f"The loaders {first!r} and {title!r} do not have the same {name}, which a batch has once for all "
-                    "its rows. Name it in the fields of both or of neither. If it differs, choose it by _source."
+                    "its rows. Name it in the fields of both or of neither. If its values differ, leave it out, and "
+                    "look them up by each row's _source."
                 )
     return source.statics
 

@@ -19,7 +19,7 @@ from zarrloader.errors import UsageError
 from zarrloader.store.sizes import OFFSETS
 from zarrloader.text import listing
 
-_REMEDY = "A function for the whole batch goes to mix."
+_REMEDY = "To run a function on the whole batch, give it to mix instead."
 
 
 def own_entries(batch: Any, spec: BatchSpec) -> Any:
@@ -73,7 +73,9 @@ def _stacked(key: str, values: list[Any], order: Array, rows: int) -> Any:
         return matrix
     arrays = list(map(np.asarray, values))
     if len({array.ndim for array in arrays}) > 1:
-        raise UsageError(f"The loaders' functions return {key!r} with different numbers of axes. Give it the same.")
+        raise UsageError(
+            f"The loaders' functions return {key!r} with different numbers of axes. Make them return the same number."
+        )
     # Each loader's samples were padded to their own longest.
     shape, dtype = np.max([array.shape for array in arrays], axis=0)[1:], np.result_type(*arrays)
     out = np.full((rows, *shape), None) if dtype.kind == "O" else np.zeros((rows, *shape), dtype)

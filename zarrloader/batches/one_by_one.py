@@ -118,7 +118,10 @@ def join_samples(
     if len(shapes) == 1 and all(map(_holds_texts, values)):  # as those of a sequence
         return {name: Text(np.stack(values)).padded(rows).native()}
     if any(array is not None and array.dtype == object for array in arrays):
-        raise UsageError(f"sample_transform returned {name!r} as no array, number or text, so it makes no batch.")
+        raise UsageError(
+            f"sample_transform returned {name!r} as no array, number or text, so its values cannot be stacked. "
+            "Convert it, or leave that key out."
+        )
     if shapes == {()}:
         if len(present) < len(values):
             raise UsageError(f"sample_transform returned None as some samples' {name!r}. Use NaN, or a number.")

@@ -113,7 +113,7 @@ def _is_as_stored(form: RaggedForm) -> bool:
     return form.content is None and form.rows_in_sample is None and form.varies_only_at_first
 
 
-def is_cut_flat(form: RaggedForm, shaping: ShapingOptions) -> bool:
+def is_stored_flat(form: RaggedForm, shaping: ShapingOptions) -> bool:
     """Whether ``ragged="flat"`` can give the stored values as they are, so that ``flat_columns`` applies."""
     return shaping.ragged == "flat" and _is_as_stored(form)
 

@@ -85,15 +85,15 @@ class StoreSource:
         )
         return selection.in_patches(self.samples.cuts[name]) if name in self.samples.cuts else selection
 
-    def cuts(self, name: str) -> bool:
+    def selects_features(self, name: str) -> bool:
         """Whether ``features`` takes only some of a key's entries."""
         return name in self.chosen and any(axis.chosen for axis in self.chosen[name].axes)
 
     def _row_field(self, name: str) -> Field:
         is_changed = name in self.chosen or name in self.samples.cuts
-        return self.selection(name).given_field if is_changed else self.fields[name]
+        return self.selection(name).field_in_batch if is_changed else self.fields[name]
 
-    def as_given(self, name: str) -> Field:
+    def field_in_batch(self, name: str) -> Field:
         """The field with the shape and the type of its samples in a batch."""
         field, dtype, length = self._row_field(name), self.conversion(name).dtype, self.samples.rows_for(name)
         if dtype is None:
@@ -109,7 +109,7 @@ class StoreSource:
         field = self.fields[name]
         shape, mean_values = decoded_size(self.samples.store, field)
         if name in self.chosen:
-            shape = self.chosen[name].given_field.shape
+            shape = self.chosen[name].field_in_batch.shape
         if field.kind == "image" and image_size:
             shape, mean_values = self._resized(field, shape, *image_size), image_size[0] * image_size[1] * 3
         return RaggedForm(name, shape, content_of(field), mean_values, self.samples.rows_for(name))
@@ -155,7 +155,12 @@ class StoreSource:
     def converts(self, name: str) -> bool:
         """Whether a key's samples are computed from the rows that were read, and are not just views of them."""
         dtype = self.conversion(name).dtype
-        return self.cuts(name) or dtype is not None or name in self.new_codes or self.samples.rows_in_sample is not None
+        return (
+            self.selects_features(name)
+            or dtype is not None
+            or name in self.new_codes
+            or self.samples.rows_in_sample is not None
+        )
 
     def is_as_stored(self, name: str) -> bool:
         """Whether each sample of a key is an unchanged range of a chunk, which the kernel can copy into a batch."""
@@ -205,18 +210,18 @@ class SampleGatherer:
         self._steps: dict[str, list[Callable[[Rows], Rows]]] = {name: [] for name in names}
         for name, steps in self._steps.items():
             dtype = source.conversion(name).dtype
-            if source.cuts(name):
+            if source.selects_features(name):
                 steps.append(partial(source.chosen[name].of, keeps_indices_sorted=stays_sparse))
             if name in source.new_codes:
                 steps.append(partial(_converted, source.new_codes[name].take))
             if dtype is not None:
                 steps.append(partial(_converted, partial(_CAST.apply, dtype=dtype, where=f"In {name}")))
         #: Whether the samples are views of what was read.
-        self.only_cuts = not any(map(source.converts, names))
+        self.gives_views = not any(map(source.converts, names))
 
     def __call__(self, part: SampleRange) -> RowsByKey:
         content, start, stop = part
-        if self.only_cuts:
+        if self.gives_views:
             return slice_samples(part)
         samples = self._source.samples
         gathered = {name: content[name][start:stop] for name in content.keys() & _ABOUT_SAMPLES}
@@ -224,10 +229,10 @@ class SampleGatherer:
         for name, steps in self._steps.items():
             if (rows := content.get(samples.field_of(name))) is None:
                 continue  # the reader of a mix has put this field straight into the batches
-            rows = rows[start:stop] if places is None else samples.unfolded(name, rows, places)
+            rows = rows[start:stop] if places is None else samples.rows_by_sample(name, rows, places)
             for step in steps:
                 rows = step(rows)
-            gathered[name] = _folded(rows, length) if (length := samples.rows_for(name)) else rows
+            gathered[name] = _grouped_into_samples(rows, length) if (length := samples.rows_for(name)) else rows
         return gathered
 
 
@@ -240,7 +245,7 @@ def _converted(convert: Callable[[Array], Array], rows: Rows) -> Rows:
     return rows.converted(convert)
 
 
-def _folded(rows: Rows, length: int) -> Rows:
+def _grouped_into_samples(rows: Rows, length: int) -> Rows:
     """Group each ``length`` consecutive rows into one sample. Ragged rows become an object array of ``Ragged``."""
     if isinstance(rows, Ragged):
         return Text(object_array([rows[start:stop] for start, stop in spans(0, len(rows), length)]))

@@ -153,7 +153,7 @@ class BatchSpec:
     allocate: Allocator = map_pages
 
     @property
-    def with_sources(self) -> bool:
+    def is_mix(self) -> bool:
         return bool(self.loaders)
 
     @property

@@ -35,7 +35,9 @@ def named_fields(
             raise UsageError(f"fields must be a field's name or a list of names, and it has {name!r}.")
         if name in own:
             if own[name].name != name and name in store.fields:
-                raise UsageError(f"fields names {name!r}, and offsets gives that key to {own[name].name}. Rename it.")
+                raise UsageError(
+                    f"fields names {name!r}, and offsets gives that key to {own[name].name}. Use another key there."
+                )
         elif name in store.statics:
             statics[name] = static_field(store, name)
         elif name in store.fields or name not in listed:

@@ -20,7 +20,7 @@ from zarrloader.batches.standardising import Standardiser
 from zarrloader.errors import StateError, UsageError
 from zarrloader.loader.mix_categories import MixCategories
 from zarrloader.loader.mixed_order import MixedOrder
-from zarrloader.loader.order import GROUPING, OrderStage, State
+from zarrloader.loader.order import AS_IT_WAS, GROUPING, OrderStage, State
 from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.ranks import Ranks
 from zarrloader.loader.split_order import SplitOrder, require_fields
@@ -96,7 +96,7 @@ def batch_fields(
     """The fields as batches have them, and the forms of the ragged ones. A field that some source lacks is left out."""
     first, *others = sources.values()
     names = [name for name in names if all(name in source.fields for source in sources.values())]
-    fields = tuple(mixed_field(name, sources, sparse) if others else first.as_given(name) for name in names)
+    fields = tuple(mixed_field(name, sources, sparse) if others else first.field_in_batch(name) for name in names)
     ragged = [field.name for field in fields if field.layout == "ragged"]
     return fields, tuple(mixed_form([source.form(name, image_size) for source in sources.values()]) for name in ragged)
 
@@ -172,7 +172,7 @@ class Chain:
         for field in self.spec.fields:
             if field.name in self._mix_categories:
                 conversions[field.name] = source.conversion(field.name)._replace(categories=self.categories(field.name))
-            elif field.layout != "dense" and source.as_given(field.name).dtype != field.dtype:
+            elif field.layout != "dense" and source.field_in_batch(field.name).dtype != field.dtype:
                 conversions[field.name] = source.conversion(field.name)._replace(dtype=field.dtype)
         return replace(source, conversions=conversions)
 
@@ -210,9 +210,7 @@ class Chain:
     def resumed(self, state: Any) -> tuple[Chain, EpochPosition]:
         """The chain that a state was saved on, which may be this one, and the position at which to go on."""
         if isinstance(state, dict) and "position" in state and (GROUPING in state) != self.is_grouped:
-            raise StateError(
-                f"The state was saved with {GROUPING}={not self.is_grouped}. Make the loader as it was then."
-            )
+            raise StateError(f"The state was saved with {GROUPING}={not self.is_grouped}. {AS_IT_WAS}")
         order, place = self.order.resumed(state)
         if order is self.order:
             return self, place

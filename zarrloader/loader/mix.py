@@ -23,7 +23,7 @@ from zarrloader.loader.mixed_order import MixedOrder
 from zarrloader.loader.options import LoaderRequest, batch_spec, chain_of
 from zarrloader.loader.ranks import RankChoice
 from zarrloader.loader.stream import BatchStream
-from zarrloader.order.interleaving import MOST_SOURCES, whole_weights
+from zarrloader.order.interleaving import MOST_SOURCES, integer_weights
 from zarrloader.text import listing, notice
 
 
@@ -143,6 +143,6 @@ def _weights(weights: Any, chains: Mapping[str, Chain]) -> tuple[int, ...] | Non
         if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
             raise UsageError(f"The weight of {name!r} is {weight!r}. Give a number of 0 or more.")
     if not any(weights.values()):
-        raise UsageError("Every weight is 0, so no source can be drawn from. Give one more.")
+        raise UsageError("Every weight is 0, so no source can be drawn from. Give at least one a weight above 0.")
     shares = {name: chain.mix.shares if chain.mix else [1.0] for name, chain in chains.items()}
-    return whole_weights([float(weights[name]) * share for name in chains for share in shares[name]])
+    return integer_weights([float(weights[name]) * share for name in chains for share in shares[name]])

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, Json, StrictInt, ValidationError
 
 from zarrloader.arrays import Array, power_of_two
 from zarrloader.errors import StateError
-from zarrloader.loader.order import STATE_FORMAT, OrderStage, State
+from zarrloader.loader.order import LOAD_ANOTHER, STATE_FORMAT, OrderStage, State
 from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.split_order import SplitOrder, require_in_range
 from zarrloader.manifest.order_defaults import training_row_bytes
@@ -98,7 +98,7 @@ class MixedOrder(OrderStage):
         self._change: _WeightChange | None = None
         seed = int(derive(MIX_1, *(source.seed for source in self.sources))[:_SEED_DIGITS], 16)
         self._plan = Interleaving(tuple(weights or sizes), sizes, self.size, seed)
-        self._lay_out(seed, self._best_lanes(), self._best_window())
+        self._set_interleaving(seed, self._best_lanes(), self._best_window())
 
     def _best_lanes(self) -> int:
         """A number of lanes that every large source's own lanes divide, so that each rank reads only its share."""
@@ -116,7 +116,7 @@ class MixedOrder(OrderStage):
         own = min(each.order.block_rows * each.order.window_blocks for each in self.samples)
         return min(STRETCH, max(_SMALLEST_WINDOW, own)) if self._is_grouped else STRETCH
 
-    def _lay_out(self, seed: int, lanes: int, window: int) -> None:
+    def _set_interleaving(self, seed: int, lanes: int, window: int) -> None:
         """Set the interleaving's seed and lanes, and round its window and unit to whole cycles of layers."""
         cycle = 1 if lanes == 1 else lanes * LAYERS_IN_CYCLE
         window = power_of_two(window) if lanes == 1 else max(1, window // cycle) * cycle
@@ -180,9 +180,9 @@ class MixedOrder(OrderStage):
                 notice(f"The state has no {name!r}, so that source starts at its beginning.")
         order = MixedOrder(sources, self.weights, self._is_grouped)
         order.histories = saved.categories
-        return order, order._go_on(saved, list(turns.values()))  # noqa: SLF001
+        return order, order._continue_from(saved, list(turns.values()))  # noqa: SLF001
 
-    def _go_on(self, saved: _SavedMix, turns: list[int]) -> EpochPosition:
+    def _continue_from(self, saved: _SavedMix, turns: list[int]) -> EpochPosition:
         """Make this new order continue a saved state, and return the position at which to go on.
 
         ``turns`` says how many samples each source had supplied at the start of the unit in which the state was saved.
@@ -192,14 +192,14 @@ class MixedOrder(OrderStage):
         size = sum(source.size for name, source in zip(self.names, self.sources) if name in names)
         require_in_range([epoch, position], size if plan else self.size)
         if max(epoch * self.size, *map(abs, turns)) > _MOST_SAMPLES:
-            raise StateError("The state's epochs are out of range. It is damaged.")
-        self._lay_out(*((plan.seed, plan.lanes, plan.window) if plan else (self.seed, 1, STRETCH)))
+            raise StateError(f"The state's epochs are out of range, so it is damaged. {LOAD_ANOTHER}")
+        self._set_interleaving(*((plan.seed, plan.lanes, plan.window) if plan else (self.seed, 1, STRETCH)))
         change = position
         if plan:
             weights = tuple(dict(plan.weights).get(name, 0) for name in self.names)
             earlier = replace(self._plan, weights=weights, size=size, listed=tuple(map(self.names.index, names)))
             start, change = earlier.unit_around(position)
-            earlier = earlier.going_on(epoch, start, turns)
+            earlier = earlier.continued_from(epoch, start, turns)
             if self._plan.is_like(earlier):
                 self._plan = earlier
                 return EpochPosition(epoch, position)
@@ -210,7 +210,7 @@ class MixedOrder(OrderStage):
                 notice(f"The new weights hold after the {change - position:,} rows that were grouped before the save.")
             self._change, turns = _WeightChange(epoch, change, earlier), earlier.turns_at(epoch, change).tolist()
         # If the saved epoch had ended, it stays ended, even if an added source has made epochs longer.
-        self._plan = self._plan.going_on(epoch, self.size if change == size else change, turns)
+        self._plan = self._plan.continued_from(epoch, self.size if change == size else change, turns)
         return EpochPosition(epoch, self.size if position == size and not plan else position)
 
     def _parsed(self, state: Any) -> _SavedMix:
@@ -224,11 +224,11 @@ class MixedOrder(OrderStage):
         try:
             saved = _SavedMix.model_validate(state)
         except ValidationError as error:
-            raise StateError(f"The state is damaged at {error.errors()[0]['loc'][0]}.") from None
+            raise StateError(f"The state is damaged at {error.errors()[0]['loc'][0]}. {LOAD_ANOTHER}") from None
         weights = dict(saved.plan.weights) if saved.plan else {}
         is_whole = saved.plan and any(weights.values()) and len(weights) == len(saved.plan.weights)
         if (saved.plan or state["mix"] == MIX_2 or self._is_grouped) and not is_whole:
-            raise StateError("The state is damaged at plan.")
+            raise StateError(f"The state is damaged at plan. {LOAD_ANOTHER}")
         named = {*saved.sources, *weights, *(source for history in saved.categories.values() for source, _ in history)}
         if lacking := sorted(named.difference(self.names)):
             raise StateError(

@@ -165,7 +165,7 @@ def batch_spec(request: LoaderRequest, sources: Mapping[str, StoreSource], neede
         if getattr(request, name) is not None and not callable(getattr(request, name)):
             raise UsageError(f"{name} must be a function that takes {signature}.")
     first = next(iter(sources.values()))
-    shaping = _shaping(request, list(map(first.as_given, first.fields)))
+    shaping = _shaping(request, list(map(first.field_in_batch, first.fields)))
     spec = BatchSpec(
         *batch_fields(sources, first.names, shaping.image_size, request.sparse),
         needed=needed,

@@ -21,7 +21,9 @@ from zarrloader.samples.base import LengthMeasure, Samples
 State = dict[str, Any]
 STATE_FORMAT = 3
 GROUPING = "group_by_length"
+#: The next steps in the errors for a state that does not fit the loader, and for one that is damaged.
 AS_IT_WAS = "Make the loader as it was then."
+LOAD_ANOTHER = "Load another checkpoint, or start an epoch with set_epoch."
 
 
 class OrderStage(ABC):

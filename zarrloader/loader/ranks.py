@@ -180,10 +180,10 @@ class RankChoice:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.asked, self._followed = state["asked"], None
-        found = state.get("found")
+        found = state["found"]
         # What was found counts only in another process. A copy within this process may be used much later, and workers
         # that are forked then must detect the ranks anew.
-        self._when_pickled = found if found and found.pid != os.getpid() else None
+        self._when_pickled = found if found.pid != os.getpid() else None
 
     def _find(self) -> _KnownRanks:
         if self._when_pickled and _is_worker_of(self._when_pickled.pid):
@@ -209,7 +209,10 @@ class RankChoice:
             if is_sharded_again:
                 raise double_sharding_error()
             if world_size not in (None, found.world_size):
-                raise UsageError(f"world_size is {world_size}, but no group of that size was found. Pass rank too.")
+                raise UsageError(
+                    f"world_size is {world_size}, but no launcher or framework reports that many processes, so the "
+                    "rank is unknown. Pass rank too."
+                )
             ranks = found if rank is None else Ranks(rank, found.world_size, found.origin)
         if not 0 <= ranks.rank < ranks.world_size:
             raise UsageError(f"rank is {ranks.rank}, but world_size is {ranks.world_size}. Ranks count from 0.")

@@ -58,7 +58,7 @@ class PassRows:
 
     def rows(self) -> Iterator[Array]:
         """Yield the row numbers, one window at a time."""
-        return map(self.order.rows, self.steps.shares(self.order.epoch(self.steps.epoch)))
+        return map(self.order.rows, self.steps.own_rows_by_window(self.order.epoch(self.steps.epoch)))
 
     def batches(self) -> Iterator[Array]:
         """Yield the row numbers, one batch at a time."""

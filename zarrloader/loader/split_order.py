@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from zarrloader.arrays import Array
 from zarrloader.errors import StateError, UsageError
-from zarrloader.loader.order import AS_IT_WAS, STATE_FORMAT, OrderStage, State
+from zarrloader.loader.order import AS_IT_WAS, LOAD_ANOTHER, STATE_FORMAT, OrderStage, State
 from zarrloader.loader.position import EpochPosition
 from zarrloader.loader.weights import weight_table
 from zarrloader.manifest.committed import CommittedManifest
@@ -177,7 +177,9 @@ class SplitOrder(OrderStage):
             numbered = ours.other_version(ref)
             saved = numbered if numbered and numbered.data_id == state["data"] else None
         for split in [ours] if saved is None or saved.version == ours.version else [saved, ours]:
-            if (samples := self.split.of(split, as_in_format_2).for_order(state["shuffle"])).identity == state["order"]:
+            if (samples := self.split.in_version(split, as_in_format_2).for_order(state["shuffle"])).identity == state[
+                "order"
+            ]:
                 return samples
         # Other options that choose the same samples are accepted above. So the text of the selection serves only to
         # explain a refusal.
@@ -225,4 +227,6 @@ def require_fields(samples: Samples, needed: Sequence[str]) -> None:
 def require_in_range(numbers: list[Any], size: int) -> None:
     """Refuse a state's numbers unless they are whole and not negative. The last is a position, and at most ``size``."""
     if not all(type(number) is int and 0 <= number < _INT64_END for number in numbers) or numbers[-1] > size:
-        raise StateError(f"The state's seed, epoch or position is out of range: {numbers}. It is damaged.")
+        raise StateError(
+            f"The state's seed, epoch or position is out of range: {numbers}. It is damaged. {LOAD_ANOTHER}"
+        )

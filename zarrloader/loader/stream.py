@@ -65,7 +65,7 @@ class BatchStream:
         # using it.
         self._prefetchers: dict[Prefetcher, _Pass | None] = {}
         self._processes: BatchProcesses | None = None
-        self._said: set[str] = set()
+        self._notified: set[str] = set()
         self._chain, self.spec, self.rank_choice = chain, chain.spec, rank_choice
         self.position = position or LoaderPosition(_STATE_BYTES * len(chain.sources) + _HISTORY_BYTES * bool(chain.mix))
         self._states_loaded = self.position.states_loaded
@@ -174,7 +174,7 @@ class BatchStream:
                     hand_over(ticket, handed)
                     if handed == length and prefetcher in self._prefetchers:
                         self._prefetchers[prefetcher] = this_pass._replace(place=EpochPosition(steps.epoch + 1, 0))
-                        self._say(prefetcher.notices())
+                        self._notify_once(prefetcher.notices())
                     yield batch
         except BaseException as error:
             # A framework that counts batches drops its iterator after the last one, just as a `break` does. It will be
@@ -202,7 +202,7 @@ class BatchStream:
         chain, ranks, place, spec = wanted
         passes = RankPasses(chain.steps(ranks, place), partial(_whole_epoch, chain, ranks), chain.order.epoch)
         processes, loads = self._processes_for(spec), chain.reader.loads(spec, passes, self.timings)
-        self._say(loads.notices())
+        self._notify_once(loads.notices())
         group, depth = loads.budget.batches_in_group, loads.budget.ready_groups
         maker, gatherer = self._maker(chain, spec), chain.reader.gatherer(spec)
         collator = Collator(maker, gatherer, self.timings, chain.batching.batch_size * group, depth, processes)
@@ -239,9 +239,9 @@ class BatchStream:
 
     # What the user is told
 
-    def _say(self, notices: list[str]) -> None:
-        for message in (message for message in notices if message not in self._said):
-            self._said.add(message)
+    def _notify_once(self, notices: list[str]) -> None:
+        for message in (message for message in notices if message not in self._notified):
+            self._notified.add(message)
             notice(message)
 
     def _announce(self, steps: Steps, ranks: Ranks) -> None:

@@ -82,12 +82,16 @@ def weight_table(split: SplitView, weights: str | Array) -> WeightTable:
     unusable = ~np.isfinite(values) | (values < 0)
     if unusable.any():
         row = int(unusable.argmax())
-        raise UsageError(f"In weights, row {row:,} has {values[row]}. Give every row of {split.name!r} 0 or more.")
+        raise UsageError(
+            f"In weights, row {row:,} has {values[row]}. Give every row of {split.name!r} a finite weight of 0 or more."
+        )
     numbers = split.numbers
     values = split.by_number(values)[: numbers.end]
     values[~numbers.mask(0, numbers.end)] = 0
     if not values.any():
-        raise UsageError(f"In weights, every row of {split.name!r} has 0, so none can be drawn. Give some more.")
+        raise UsageError(
+            f"In weights, every row of {split.name!r} has 0, so none can be drawn. Give some rows a weight above 0."
+        )
     return WeightTable(numbers, split.order.block_rows, values)
 
 

@@ -17,7 +17,7 @@ from zarrloader.manifest.hashed_keys import outcomes_of_keys
 from zarrloader.manifest.labels import Labels, read_classes, read_labels
 from zarrloader.manifest.model import ALL, MEMBERS_FILE, MOST_SPLITS, Rule, parse_range
 from zarrloader.manifest.ordered_cuts import OrderedCuts, in_time_gap, require_source_order
-from zarrloader.manifest.row_draws import RowDraw, whole_weights
+from zarrloader.manifest.row_draws import RowDraw, integer_ratios
 from zarrloader.manifest.strata import read_strata
 from zarrloader.manifest.versions import Versions
 from zarrloader.order.randomness import derive, permutation
@@ -288,7 +288,7 @@ class Assignment:
         if rule.ratios:
             # Sorted, so that a tool that reorders JSON keys cannot change the draw.
             names = sorted(rule.ratios)
-            weights = whole_weights([rule.ratios[name] for name in names])
+            weights = integer_ratios([rule.ratios[name] for name in names])
         else:
             held_out = rule.held_out or "test"
             names = [held_out if fold == rule.fold else "train" for fold in range(rule.folds or 0)]

@@ -38,7 +38,7 @@ def describe_lag(store: Store, latest: Document) -> str:
     if not rows:
         return (
             f"{latest.ref} lacks the newest {listing(fields)} of {store.storage.url}, because adding fields was "
-            "interrupted. It gets them when that is run again, or the manifest is next changed."
+            "interrupted. The manifest gets them when that is run again, or at its next change."
         )
     return (
         f"{latest.ref} lacks the last {plural(rows, 'row')} of {store.storage.url}, because "
@@ -135,9 +135,6 @@ class CommittedManifest:
         latest = (versions.load(name, max(numbers)) for name, numbers in versions.list().items())
         return [cls(store, visible) for document in latest if (visible := _visible(store, versions, document))]
 
-    def at_version(self, version: int) -> CommittedManifest:
-        return CommittedManifest(self.opened, self.versions.resolve(f"{self.name}@{version}"), self.pinned)
-
     def pinned_in(self, store: Store) -> CommittedManifest:
         """This version, pinned, for use with the store of the ``Repository`` object that a user has passed it to."""
         if self.store.storage.url != store.storage.url:
@@ -171,7 +168,7 @@ class CommittedManifest:
         if self.name not in self.resumed or not is_held_out(split):
             return
         version, trained_on = self.resumed[self.name]
-        earlier = self.at_version(version)
+        earlier = CommittedManifest(self.opened, self.versions.resolve(f"{self.name}@{version}"))
         if count := earlier.members(trained_on).overlap(self.members(split)):
             raise ManifestError(
                 f"The run that was resumed trains on {trained_on} of {earlier.ref}, which has {plural(count, 'row')} "

@@ -95,7 +95,7 @@ def _applied(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple
     rules, extensions = _complete_rules(replace(draft, rules=filled_in), rows)
     base = draft.base if draft.base and _can_build_on(draft.base, rules, extensions) else None
     if base is None and len(store.erased):
-        base = _longest_beginning(versions, rules, rows)
+        base = _version_with_longest_prefix(versions, rules, rows)
     stored = _stored_splits(versions, base, draft)
     applied, placed = (len(base.rules), base.data.rows) if base and stored else (0, 0)
     if stored and applied == len(rules) and placed == rows:  # as when only a field is added
@@ -170,7 +170,7 @@ def _complete_rules(draft: Draft, rows: int) -> tuple[list[Rule], list[Rule]]:
         first_new = len(draft.rules)
     old = [_with_defaults(rule, old_rows) for rule in draft.rules[:first_new]]
     new = [_with_defaults(rule, rows) for rule in draft.rules[first_new:]]
-    extensions = [*_extensions(old, old_rows, rows), *draft.corrections] if old_rows < rows else []
+    extensions = [*_repeated_for_append(old, old_rows, rows), *draft.corrections] if old_rows < rows else []
     return [*old, *extensions, *new], extensions
 
 
@@ -187,7 +187,7 @@ def _with_defaults(rule: Rule, rows: int) -> Rule:
     return Rule(**keys)
 
 
-def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
+def _repeated_for_append(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
     """Repeat, for the appended rows, each rule that covered the last of the old rows."""
     reaching = [rule for rule in rules if not rule.rows and parse_range(rule.over or "")[1] == old_rows]
     many_appends = has_many_appends(rules)
@@ -203,7 +203,7 @@ def _extensions(rules: list[Rule], old_rows: int, rows: int) -> list[Rule]:
     return extensions
 
 
-def _longest_beginning(versions: Versions, rules: list[Rule], rows: int) -> Document | None:
+def _version_with_longest_prefix(versions: Versions, rules: list[Rule], rows: int) -> Document | None:
     """The committed version whose rules are the longest prefix of ``rules``.
 
     Erasing removes values that rules went by, so applying those rules again would place the remaining rows differently.

@@ -46,9 +46,6 @@ class FileManifest(CommittedManifest):
     def title(self) -> str:
         return f"{self.path} (id {self.id})" if self.path else self.ref
 
-    def at_version(self, version: int) -> CommittedManifest:
-        return self if version == self.version else super().at_version(version)
-
     def pinned_in(self, store: Store) -> CommittedManifest:
         erased = RowSet.from_rows(store.erased)
         if any(rows.overlap(erased) for rows in self._members.values()):

@@ -69,6 +69,11 @@ class _GroupShares:
         np.add.at(out[:, -1], places, self.overall)
         return out[:-1]
 
+    def targets(self, weights: list[int]) -> Array:
+        """The shares that each split would hold if the ratios were met exactly."""
+        everything = self.totals(np.zeros(len(self.sizes), np.int64), 1)
+        return everything * np.array(weights)[:, None] // sum(weights)
+
 
 def draw_groups(groups: Array, classes: Array, counts: Array, weights: list[int], seed: str) -> Array:
     """The algorithm ``ratios-1``: return the number of a split for each group.
@@ -78,8 +83,7 @@ def draw_groups(groups: Array, classes: Array, counts: Array, weights: list[int]
     """
     shares = _GroupShares(groups, classes, counts)
     total = len(shares.sizes)
-    everything = shares.totals(np.zeros(total, np.int64), 1)
-    targets = everything * np.array(weights)[:, None] // sum(weights)
+    targets = shares.targets(weights)
     attempts = int(np.clip(_PLACEMENTS // total, 1, _MOST_ATTEMPTS)) if shares.stratified else 1
     results = []
     for attempt in range(attempts):
@@ -108,8 +112,7 @@ def restore_groups(groups: Array, classes: Array, counts: Array, held: Array, we
     counts = np.concatenate([counts, held[classes_held, splits_held]])
     shares = _GroupShares(groups, np.searchsorted(distinct(classes), classes), counts)
 
-    everything = shares.totals(np.zeros(len(shares.sizes), np.int64), 1)
-    targets = everything * np.array(weights)[:, None] // sum(weights)
+    targets = shares.targets(weights)
     places = np.concatenate([np.full(new_groups, _UNPLACED), holders])
     order = permutation(derive(seed, "groups"), new_groups)
     greedy, rest = order[:_GREEDY_GROUPS], order[_GREEDY_GROUPS:]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from zarrloader.errors import ManifestError
@@ -10,6 +9,7 @@ from zarrloader.manifest.committed import CommittedManifest
 from zarrloader.manifest.leaks import groups_on_both_sides, out_of_time
 from zarrloader.manifest.model import Rule
 from zarrloader.manifest.new_rule import source_rule
+from zarrloader.manifest.parent_splits import without_fold
 from zarrloader.manifest.split_request import SplitRequest
 from zarrloader.order.rowset import RowSet
 from zarrloader.store.row_times import row_times
@@ -32,11 +32,11 @@ def require_held_out_kept(before: CommittedManifest, request: SplitRequest, rule
     if lost := [f"{plural(count, 'row')} out of {name}" for name, count in leaving.items() if count]:
         raise ManifestError(
             f"This would take {listing(lost, 4)}, which {before.ref} holds out, so nothing was changed. "
-            + _probably_meant(before, request, rule)
+            + _advice_for_refusal(before, request, rule)
         )
 
 
-def _probably_meant(before: CommittedManifest, request: SplitRequest, rule: Rule) -> str:
+def _advice_for_refusal(before: CommittedManifest, request: SplitRequest, rule: Rule) -> str:
     """The advice for that refusal, with the call that the user most likely wanted."""
     old_names = set(before.split_rows)
     redraw = "To draw the splits again, pass replace=True (--replace)."
@@ -91,7 +91,7 @@ def require_folds_current(parent: CommittedManifest, fold: CommittedManifest, re
     for name, rows in parent.all_members().items():
         stays_out = is_held_out(name) and name.lower() not in VALIDATION_NAMES and name != request.within
         if stays_out and (count := training.overlap(rows)):
-            stem = re.sub(r"-fold\d+$", "", fold.name)
+            stem = without_fold(fold.name)
             raise ManifestError(
                 f"{fold.ref} trains on {plural(count, 'row')} that {parent.ref} has since held out as {name}. "
                 f'To make folds of what it trains on now, give them another name, such as name="{stem}2" (--name). '

@@ -237,7 +237,7 @@ def has_many_appends(rules: list[Rule]) -> bool:
     return len({rule.first_row for rule in rules} - {0}) >= _MANY_APPENDS
 
 
-class Data(Model):
+class DescribedData(Model):
     """The data that the manifest describes."""
 
     id: str
@@ -274,7 +274,7 @@ class Document(Model):
     message: str = ""
     committed_from: str | None = None
     """Computed: the digest of the file that was committed as this version."""
-    data: Data
+    data: DescribedData
     rules: Annotated[list[Rule], Field(min_length=1)]
     order: Order
     splits: dict[Split, Members] = {}
@@ -361,7 +361,8 @@ def json_schema() -> str:
                 match statements:
                     case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
                         models[model.name]["properties"][key]["description"] = text
-    return json.dumps(schema, indent=2, sort_keys=True) + "\n"
+    # The published schema has the shorter name, which a class of the package `sources` has too.
+    return json.dumps(schema, indent=2, sort_keys=True).replace(DescribedData.__name__, "Data") + "\n"
 
 
 def parse_range(text: str) -> tuple[int, int]:

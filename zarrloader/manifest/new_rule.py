@@ -108,7 +108,7 @@ def source_rule(base: Document, rule: Rule, request: SplitRequest) -> Rule | Non
 def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitRequest, store: Store) -> Rule:
     """Make the rule from the call's ``keys``, and those of ``source`` that the call neither gives nor turns off."""
     draws_or_cuts = "ratios" in keys or "folds" in keys
-    offered = _offered_by(source, keys) if source and draws_or_cuts else {}
+    offered = _inheritable_keys(source, keys) if source and draws_or_cuts else {}
     if draws_or_cuts and not source and not any(map(keys.get, ("ordered", "key", "unit"))):
         # Neighbouring steps are nearly equal, so a draw of rows would train on the held-out trajectories.
         offered = {"group": series} if (series := series_field(store)) else {}
@@ -130,7 +130,7 @@ def _with_inherited(keys: dict[str, Any], source: Rule | None, request: SplitReq
     return make_rule(**keys, inherited=list(inherited) or None)
 
 
-def _offered_by(source: Rule, keys: dict[str, Any]) -> dict[str, Any]:
+def _inheritable_keys(source: Rule, keys: dict[str, Any]) -> dict[str, Any]:
     """The keys that a new rule would inherit from the rule ``source``."""
     if source.ordered:
         # The groups of an ordered rule are series that are each cut in time. A random draw must not inherit them.
@@ -151,8 +151,8 @@ def _require_no_conflict(keys: dict[str, Any], inherited: dict[str, Any]) -> Non
         if first in inherited:
             off = "ordered" if first == "ordered" else "group"
             raise UsageError(
-                f"The rows that this divides were split with --{first}, which it keeps to, and that does not go with "
-                f"--{second}. Leave out --{second}, or pass {off}=False (--no-{off})."
+                f"The rows that this divides were split with --{first}. The new split inherits that, and it does not "
+                f"go with --{second}. Leave out --{second}, or pass {off}=False (--no-{off})."
             )
         raise UsageError(f"--{first} does not go with --{second}: {advice}.")
     if keys.get("gap") and not keys.get("ordered"):

@@ -95,7 +95,7 @@ def choose_order(
     settings: dict[str, Any] = base.plain() if base else {"algorithm": SPREAD_2, "seed": 0}
     if base is None or window is not None:
         asked_bytes = None if window is None else parse_size(window, "--window")
-        settings |= _geometry(store, asked_bytes)
+        settings |= _block_and_window_sizes(store, asked_bytes)
     if lanes is not None:
         settings["lanes"] = lanes
     if seed is not None:
@@ -112,7 +112,7 @@ def training_row_bytes(store: Store) -> float:
     return sum(map(store.row_bytes, store.training_fields())) + sum(size for size in texts if size > _LONG_TEXT_BYTES)
 
 
-def _geometry(store: Store, asked_bytes: int | None) -> dict[str, int]:
+def _block_and_window_sizes(store: Store, asked_bytes: int | None) -> dict[str, int]:
     """The order's block size, window size and lanes, for a window of ``asked_bytes`` or of the default size."""
     row_bytes = max(1.0, training_row_bytes(store))
     block_rows = _block_rows(store, row_bytes, asked_bytes)

@@ -15,7 +15,7 @@ import numpy as np
 from zarrloader.arrays import Array, rank_within, spans
 from zarrloader.errors import ManifestError
 from zarrloader.manifest.model import TIME_GAP
-from zarrloader.manifest.row_draws import whole_weights
+from zarrloader.manifest.row_draws import integer_ratios
 from zarrloader.store.schema import PROVENANCE
 from zarrloader.store.store import Store
 
@@ -35,7 +35,7 @@ class OrderedCuts:
     """
 
     def __init__(self, sizes: Array, ratios: Sequence[float], continued: Array) -> None:
-        *self._ends, self._total = accumulate(whole_weights(ratios))
+        *self._ends, self._total = accumulate(integer_ratios(ratios))
         self._sizes = np.where(continued, 0, sizes)
         self._seen = np.zeros(len(sizes), np.int64)
 

@@ -16,6 +16,11 @@ from zarrloader.store.store import Store
 from zarrloader.text import is_held_out
 
 
+def without_fold(name: str) -> str:
+    """A manifest's name without the ending that a fold has, as in default-fold3."""
+    return re.sub(r"-fold\d+$", "", name)
+
+
 def parents_first(name: str) -> tuple[bool, int]:
     """A sort key for manifest names that puts each parent before its folds, and default before all."""
     return name != DEFAULT, len(name)
@@ -27,7 +32,7 @@ def rules_that_follow_parent(store: Store, latest: Document, draft: Draft) -> tu
     if latest.name == DEFAULT or old_rows == store.rows or not any(rule.divided_splits for rule in latest.rules):
         return ()
     versions = Versions.of(store)
-    stem = re.sub(r"-fold\d+$", "", latest.name)
+    stem = without_fold(latest.name)
     parent = (stem != latest.name and versions.latest(stem)) or versions.resolve(DEFAULT)
     if parent.data.rows != store.rows:
         return ()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from zarrloader.errors import ManifestError, UsageError
-from zarrloader.manifest.model import FORMAT, Data, Document, EpochRecord, Members, Model, Order, Rule
+from zarrloader.manifest.model import FORMAT, DescribedData, Document, EpochRecord, Members, Model, Order, Rule
 from zarrloader.storage import Location
 from zarrloader.text import suggest
 
@@ -24,7 +24,7 @@ UNNAMED = "The manifest"
 _MODEL_UNDER_KEY: dict[str, type[Model]] = {
     "rules": Rule,
     "order": Order,
-    "data": Data,
+    "data": DescribedData,
     "splits": Members,
     "epochs": EpochRecord,
 }
@@ -54,7 +54,9 @@ def parse_json(data: bytes | str, origin: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ManifestError(f"{origin} is not a manifest. Start from `zarrloader manifest export`.")
     if isinstance(found := content.get("format"), int) and found > FORMAT:
-        raise ManifestError(f"{origin} has manifest format {found}; this release reads up to {FORMAT}. Upgrade it.")
+        raise ManifestError(
+            f"{origin} has manifest format {found}; this release reads up to {FORMAT}. Upgrade zarrloader."
+        )
     return content
 
 

@@ -32,12 +32,12 @@ def repeated_rule(document: Document, request: SplitRequest) -> Rule | None:
         has_other_seed = (rule.seed or 0) != (request.order_seed or 0)
         # No seed changes an ordered cut, so it takes replace as well to say that the cuts should move forward.
         cuts_again = rule.ordered and request.replace and request.order_seed not in (None, document.order.seed)
-        if _says(rule, request.keys) and not (has_other_seed and (rule.draws or cuts_again)):
+        if _matches_call(rule, request.keys) and not (has_other_seed and (rule.draws or cuts_again)):
             return rule
     return None
 
 
-def _says(rule: Rule, asked: Mapping[str, Any]) -> bool:
+def _matches_call(rule: Rule, asked: Mapping[str, Any]) -> bool:
     """Whether a rule is the one that a call with the keys ``asked`` would make, apart from its seed."""
     if any(getattr(rule, key) != asked.get(key) for key in ("ratios", "by", "folds", "within")):
         return False

@@ -21,7 +21,7 @@ from zarrloader.order.randomness import derive, permutation, scatter
 _RESOLUTION = 10**6
 
 
-def whole_weights(ratios: Sequence[float]) -> list[int]:
+def integer_ratios(ratios: Sequence[float]) -> list[int]:
     """Integers in the ratios' proportions, so that no rounding error decides where a row goes."""
     fractions = [Fraction(repr(ratio)).limit_denominator(_RESOLUTION) for ratio in ratios]
     common_denominator = math.lcm(*(fraction.denominator for fraction in fractions))

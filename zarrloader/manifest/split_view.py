@@ -97,9 +97,6 @@ class SplitView:
     def likely_label(self) -> str | None:
         return label_of(self.store, self.manifest.document)
 
-    def at_version(self, version: int) -> SplitView:
-        return SplitView(self.manifest.at_version(version), self.name)
-
     def other_version(self, ref: str) -> SplitView | None:
         """This split in the other version that ``ref`` names, if there is one and this one is not pinned."""
         other = self.manifest.other_version(ref)

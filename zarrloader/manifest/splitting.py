@@ -77,7 +77,7 @@ class _SplitCall:
         documents = [
             commit(store, versions, name, partial(self._draft, name, fold)) for fold, name in enumerate(self._names)
         ]
-        return self._followed([CommittedManifest(store, document) for document in documents])
+        return self._use_from_now_on([CommittedManifest(store, document) for document in documents])
 
     def write_files(self, out: str) -> list[CommittedManifest]:
         stem, suffix = os.path.splitext(out)
@@ -100,9 +100,9 @@ class _SplitCall:
             document, members = build_uncommitted(self.store, name, draft)
             manifests.append(FileManifest(self.store, document, path, members))
         write_files(manifests, self.request.force)
-        return self._followed(list(manifests))
+        return self._use_from_now_on(list(manifests))
 
-    def _followed(self, manifests: list[CommittedManifest]) -> list[CommittedManifest]:
+    def _use_from_now_on(self, manifests: list[CommittedManifest]) -> list[CommittedManifest]:
         """Make the ``Repository`` object use the new versions from now on, and return them."""
         for manifest in manifests:
             self.in_use.follow(manifest)

@@ -77,7 +77,7 @@ def _classes_and_mixing(split: SplitView, labels: Labels) -> tuple[dict[str, Any
     return figures, None
 
 
-def _rewriting(manifest: CommittedManifest) -> str:
+def _advice_to_rewrite(manifest: CommittedManifest) -> str:
     """The end of a sentence of advice, which says how to write a copy that is cheap to read and mixes well."""
     first = "" if manifest.name == DEFAULT and manifest.version else f"make these the splits of {DEFAULT} and "
     return first + shuffled_copy(manifest.store.storage.url)
@@ -102,7 +102,7 @@ def summarise(manifest: CommittedManifest) -> dict[str, Any]:
             if complaint:
                 poorly_mixed.append(complaint)
 
-    advice, rewriting = [], _rewriting(manifest)
+    advice, rewriting = [], _advice_to_rewrite(manifest)
     if costly:
         is_ordered = any(rule.ordered for rule in document.current_rules)
         remedy = rewriting if is_ordered else f"split with --unit block, or {rewriting}"

@@ -358,7 +358,10 @@ class DryVersions(Versions):
 def _checked(document: Document, split: str, members: RowSet) -> RowSet:
     entry = document.splits[split]
     if (members.digest, members.count) != (entry.sha256, entry.rows):
-        raise ManifestError(f"{document.ref}: the rows of {split!r} do not match their digest.")
+        raise ManifestError(
+            f"{document.ref}: the rows of {split!r} do not match their digest, so the manifest is damaged. "
+            "Restore it from a copy, or export it and commit it again."
+        )
     return members
 
 

@@ -64,11 +64,11 @@ class BalancedVisits(DrawnVisits):
         # By class: how often every row is drawn, and how many rows are drawn once more.
         quotas = _class_quotas(class_sizes, table.missing, seed)
         self._rounds, rest = np.divmod(quotas, np.maximum(class_sizes, 1))
-        # By cell: how many of its rows are drawn once more. The random offset `_turn` decides which rows those are.
+        # By cell: how many of its rows are drawn once more. The random offset `_rotation` decides which rows those are.
         priority = permutation(derive(seed, "blocks"), block_count)[cell_block]
         self._extra = _fill_cells(rest, table.counts, cell_class, priority, class_sizes)
         key = raw_keys(derive(seed, "turn"), 1)[0]
-        self._turn = int(key >> np.uint64(2))  # small enough to add to without overflowing int64
+        self._rotation = int(key >> np.uint64(2))  # small enough to add to without overflowing int64
 
         block_draws = np.zeros(block_count, np.int64)
         np.add.at(block_draws, cell_block, self._rounds[cell_class] * table.counts + self._extra)
@@ -77,7 +77,7 @@ class BalancedVisits(DrawnVisits):
     def _draws_of(self, rows: Array) -> Array:
         table = self._table
         cells = np.searchsorted(table.cells, table.cell_of(rows))
-        place_in_cell = (rank_within(cells) + self._turn) % table.counts[cells]
+        place_in_cell = (rank_within(cells) + self._rotation) % table.counts[cells]
         draws = self._rounds[table.labels[rows]]
         return np.where(place_in_cell < self._extra[cells], draws + 1, draws)
 

@@ -159,9 +159,9 @@ class SpreadEpoch(EpochWithBounds, ShuffledEpoch):
         self._digested: dict[int, Array] = {}
         longest_hand = -(-len(visits.counts) // windows)
         # NumPy sorts integers this narrow in one pass.
-        unturned_lanes = (np.arange(longest_hand) * stride % lanes).astype(np.uint16)
-        self._arrangement = np.argsort(unturned_lanes, kind="stable")
-        self._lane_starts = offsets_of(np.bincount(unturned_lanes, minlength=lanes))
+        unrotated_lanes = (np.arange(longest_hand) * stride % lanes).astype(np.uint16)
+        self._arrangement = np.argsort(unrotated_lanes, kind="stable")
+        self._lane_starts = offsets_of(np.bincount(unrotated_lanes, minlength=lanes))
 
     @classmethod
     def whole(cls, visits: Visits, seed: str, window_blocks: int, lanes: int, stride: int = 1) -> SpreadEpoch:
@@ -183,16 +183,16 @@ class SpreadEpoch(EpochWithBounds, ShuffledEpoch):
         # One random key for each row, and a last one that rotates the lanes.
         keys = raw_keys(derive(self._seed, "window", number), size + 1)
         # Without this rotation, a rank would get the same parts of the store in every window.
-        turn = int(keys[size]) % self._lanes
-        rows = self._visits.rows(self._lane_after_lane(self._deal.hand(number), turn))
+        rotation = int(keys[size]) % self._lanes
+        rows = self._visits.rows(self._lane_after_lane(self._deal.hand(number), rotation))
         return mix_lanes(rows, keys[:size], self._lanes, start)
 
-    def _lane_after_lane(self, visits: Array, turn: int) -> Array:
-        """A window's visits, sorted by lane after the lanes are rotated by ``turn``.
+    def _lane_after_lane(self, visits: Array, rotation: int) -> Array:
+        """A window's visits, sorted by lane after the lanes are rotated by ``rotation``.
 
         A rotation only changes where the sorted list begins, so one sort serves every window.
         """
-        first = self._lane_starts[-turn % self._lanes]
+        first = self._lane_starts[-rotation % self._lanes]
         arrangement = np.concatenate([self._arrangement[first:], self._arrangement[:first]])
         if len(visits) < len(arrangement):
             arrangement = arrangement[arrangement < len(visits)]

@@ -39,7 +39,7 @@ LAYERS_IN_CYCLE = 48
 _WHOLE_WEIGHT = 1 << 40
 
 
-def whole_weights(weights: Sequence[float]) -> tuple[int, ...]:
+def integer_weights(weights: Sequence[float]) -> tuple[int, ...]:
     """Integers in the proportions of the weights, so that the order does not depend on floating-point rounding."""
     shares = [weight / max(weights) for weight in weights]
     return tuple(round(share * (_WHOLE_WEIGHT // len(shares))) for share in shares)
@@ -141,7 +141,7 @@ class Interleaving:
         turns[self.sources] += own
         return turns
 
-    def going_on(self, epoch: int, position: int, turns: Sequence[int]) -> Interleaving:
+    def continued_from(self, epoch: int, position: int, turns: Sequence[int]) -> Interleaving:
         """A copy that continues from a position at which the sources have supplied ``turns`` samples."""
         leads = np.array(turns) - replace(self, leads=()).turns_at(epoch, position)
         return replace(self, leads=tuple(leads.tolist()))

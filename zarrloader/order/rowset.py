@@ -202,8 +202,7 @@ class RowSet:
 
     def overlap(self, other: RowSet) -> int:
         """How many rows are in both sets."""
-        size = min(len(self.bits), len(other.bits))
-        return RowSet(self.bits[:size] & other.bits[:size]).count
+        return self.intersection(other).count
 
 
 def whole_blocks(blocks: Array, block_rows: int) -> Array:

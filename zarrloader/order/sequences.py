@@ -81,7 +81,7 @@ class SeriesOrder:
             covered += step
         return self.in_store_order(RowSet.from_mask(mask))
 
-    def rows_under(self, first_rows: Array, length: int) -> tuple[Array, Array]:
+    def distinct_rows(self, first_rows: Array, length: int) -> tuple[Array, Array]:
         """The distinct rows of these sequences, in this order, and the index at which each sequence begins."""
         ascending, samples = sort_with_places(self.places_of(first_rows))
         own_rows = np.minimum(np.diff(ascending, append=ascending[-1:] + length), length)

@@ -112,7 +112,7 @@ class Steps:
         in_whole_steps = self.start + step * self._step_rows + self.rank * self.batch_size
         return np.where(step < self.count - 1, in_whole_steps, self._last_slice.start) + own - step * self.batch_size
 
-    def shares(self, epoch: Epoch) -> Iterator[Array]:
+    def own_rows_by_window(self, epoch: Epoch) -> Iterator[Array]:
         """Yield this rank's rows, window by window, from the start of the pass. Windows without any are skipped."""
         for number in range(epoch.window_at(self.start), epoch.windows):
             low, high = epoch.bounds(number)

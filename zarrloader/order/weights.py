@@ -69,7 +69,7 @@ class WeightedVisits(DrawnVisits):
 
     def __init__(self, table: WeightTable, seed: str) -> None:
         self._table = table
-        self._parts = _gathered(table.fractions, table.room, seed)
+        self._parts = _concentrated_parts(table.fractions, table.room, seed)
         # Think of all parts as laid end to end. Every `_PARTS`-th of them, from a random start, is a draw.
         edges = offsets_of(self._parts) + int(raw_keys(derive(seed, "start"), 1)[0]) % _PARTS
         self._phases = edges[:-1] % _PARTS
@@ -95,7 +95,7 @@ class WeightedVisits(DrawnVisits):
         return draws
 
 
-def _gathered(fractions: Array, room: Array, seed: str) -> Array:
+def _concentrated_parts(fractions: Array, room: Array, seed: str) -> Array:
     """The parts that each block gets in this epoch. All blocks but one get either none, or all that they have room for.
 
     This is the pivotal method of Deville and Tillé. Neighbouring blocks are paired in rounds. One of each pair takes as
@@ -103,14 +103,14 @@ def _gathered(fractions: Array, room: Array, seed: str) -> Array:
     """
     parts = fractions.copy()
     undecided = np.arange(len(parts))
-    duel = 0
+    round_number = 0
     while len(undecided := undecided[(parts[undecided] > 0) & (parts[undecided] < room[undecided])]) > 1:
         left, right = undecided[:-1:2], undecided[1::2]
         left_gains = np.minimum(room[left] - parts[left], parts[right])
         right_gains = np.minimum(room[right] - parts[right], parts[left])
-        keys = (raw_keys(derive(seed, "duel", duel), len(left)) >> np.uint64(1)).view(np.int64)
+        keys = (raw_keys(derive(seed, "duel", round_number), len(left)) >> np.uint64(1)).view(np.int64)
         moved = np.where(keys % (left_gains + right_gains) < right_gains, left_gains, -right_gains)
         parts[left] += moved
         parts[right] -= moved
-        duel += 1
+        round_number += 1
     return parts

@@ -119,7 +119,7 @@ def _with_kept_windows(epoch: Epoch) -> Epoch:
 
 def _spec_for(reader: StoreReader, mixed: BatchSpec) -> BatchSpec:
     """The spec by which one store is read. It leaves sparse rows sparse, because the mix makes the batches."""
-    fields = tuple(reader.source.as_given(field.name) for field in mixed.fields)
+    fields = tuple(reader.source.field_in_batch(field.name) for field in mixed.fields)
     return BatchSpec(fields, return_rows=mixed.return_rows, origin_axes=mixed.origin_axes, sparse=True)
 
 
@@ -142,7 +142,7 @@ def _loads_of(source: int, cursor: SourceCursor, passes: RankPasses, budget: Rea
     """Yield the requests for one store's loads, pass after pass. An empty request ends each pass."""
     sizes, nothing = budget.load_sizes(), np.zeros(0, np.int64)
     for steps in passes.steps():
-        for parts in _by_own_window(source, cursor, steps.shares(passes.order_of(steps.epoch))):
+        for parts in _by_own_window(source, cursor, steps.own_rows_by_window(passes.order_of(steps.epoch))):
             ids, slots = map(np.concatenate, zip(*parts))
             for own in [ids] if sizes is None else recut([ids], sizes):
                 yield LoadRequest(own, steps, 0, False, slots[: len(own)])

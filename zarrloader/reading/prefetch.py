@@ -63,7 +63,7 @@ class Prefetcher:
         self._loads = loads
         self._timings = timings
         self._collator = collator
-        depth = 0 if collator is None or collator.only_cuts else loads.budget.ready_groups
+        depth = 0 if collator is None or collator.gives_views else loads.budget.ready_groups
         self._scheduler = Scheduler(group_sizes, loads.budget.ahead_bytes, depth)
 
         self._stopped = threading.Event()

@@ -90,7 +90,7 @@ def in_loads(passes: RankPasses, budget: ReadBudget) -> Iterator[LoadRequest]:
         if total == 0:  # a rank may have no row at all
             yield LoadRequest(np.zeros(0, np.int64), steps, 0, True)
             continue
-        windows = steps.shares(passes.order_of(steps.epoch))
+        windows = steps.own_rows_by_window(passes.order_of(steps.epoch))
         for ids in windows if sizes is None else recut(windows, sizes):
             yield LoadRequest(ids, steps, before, before + len(ids) == total)
             before += len(ids)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from zarrloader import kernel
-from zarrloader.batches.ragged import is_cut_flat
+from zarrloader.batches.ragged import is_stored_flat
 from zarrloader.batches.source import StoreSource
 from zarrloader.batches.spec import BatchSpec
 from zarrloader.machine import cores_of_a_rank, free_memory
@@ -74,7 +74,7 @@ class ReadSetup:
         self.samples = samples = source.samples
         self.threads = resources.thread_count(steps.world_size)
         names, store = [field.name for field in spec.fields], samples.store
-        whole = {source.fields[name] for name in names if not source.cuts(name)}
+        whole = {source.fields[name] for name in names if not source.selects_features(name)}
         #: The keys whose values are not read from rows.
         self.own_keys = [name for name in names if name in samples.own_fields]
         fields = dict.fromkeys(source.fields[name] for name in names if name not in self.own_keys)
@@ -82,7 +82,7 @@ class ReadSetup:
         self.numeric = [column for column in self.columns if isinstance(column, NumericColumn)]
         self.texts = [column for column in self.columns if isinstance(column, TextColumn)]
         number_bytes = budget.NUMBER_BYTES * (spec.return_rows + spec.origin_axes)
-        number_bytes += sum(sample_bytes(own.shape, own.dtype) for own in map(source.as_given, self.own_keys))
+        number_bytes += sum(sample_bytes(own.shape, own.dtype) for own in map(source.field_in_batch, self.own_keys))
         self.row_bytes = sum(column.row_bytes for column in self.columns) + number_bytes
 
         # Windows were sized for the fields and rows that the store had at first.
@@ -122,7 +122,7 @@ class ReadSetup:
             first_row_bytes=first_row_bytes * rows_for_a_sample,
             expanded_bytes=expanded_bytes(spec, list(filter(source.converts, names))),
             split_rows=samples.rows,
-            window_rows=0 if self._rows_stand_alone(cached) and not shares_rows else window_samples,
+            window_rows=0 if self._reads_rows_singly(cached) and not shares_rows else window_samples,
             batches_apart=spec.is_transformed or spec.decodes,
             threads=resources.collating_threads(steps.world_size),
             shares_rows=shares_rows,
@@ -166,7 +166,7 @@ class ReadSetup:
                 column.cache(of_split.rows if of_split else None)
         return of_split or CachedFields(numeric, samples.store.rows)
 
-    def _rows_stand_alone(self, cached: Sequence[AnyColumn]) -> bool:
+    def _reads_rows_singly(self, cached: Sequence[AnyColumn]) -> bool:
         """Whether rows are so large that each can be read by itself, straight into its batch."""
         if self.samples.store.storage.remote and self.samples.order.block_rows > 1:
             return False  # a block is one request
@@ -204,7 +204,7 @@ def expanded_bytes(spec: BatchSpec, converted: Sequence[str] = ()) -> int:
         if form := forms.get(field.name):
             value_bytes = (4 if form.content == "audio" else field.dtype.itemsize) * (form.rows_in_sample or 1)
             is_padded = spec.shaping.ragged == "pad" and None in form.shape and not spec.shaping.max_tokens
-            if field.name in converted or not is_cut_flat(form, spec.shaping):
+            if field.name in converted or not is_stored_flat(form, spec.shaping):
                 total += form.mean_values * value_bytes * (_PADDING_GROWTH if is_padded else 1)
         elif field.layout == "sparse":
             total += 0 if spec.sparse else sample_bytes(field.shape, field.dtype)

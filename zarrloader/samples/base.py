@@ -181,12 +181,12 @@ class Samples(SplitView):
     # These methods follow from the ones above. A subclass may override them with faster ones.
 
     def rows_to_read(self, ids: Array) -> tuple[Array, Array]:
-        """The distinct rows that these samples need, and the places by which ``unfolded`` finds each sample's rows."""
+        """The distinct rows that these samples need, and the places of each sample's rows among them."""
         wanted = self.rows_of(ids)
         rows, places = np.unique(wanted, return_inverse=True)
         return rows, places.reshape(wanted.shape)
 
-    def unfolded(self, key: str, read: Rows, places: Array) -> Rows:
+    def rows_by_sample(self, key: str, read: Rows, places: Array) -> Rows:
         """Pick one key's rows for each sample in turn out of the rows that were read. Shared rows are repeated."""
         return read[_columns(places, self.columns_of(key)).reshape(-1)]
 
@@ -210,10 +210,14 @@ class Samples(SplitView):
 
         It is equal for two objects that give the same samples in the same order for one seed.
         """
-        return self.split.identity if self._is_whole else derive(self.split.identity, self._ids.digest, *self.layout)
+        return (
+            self.split.identity
+            if self._is_whole
+            else derive(self.split.identity, self._ids.digest, *self.identity_parts)
+        )
 
     @property
-    def layout(self) -> tuple[int | str, ...]:
+    def identity_parts(self) -> tuple[int | str, ...]:
         """The settings that decide which rows a sample has, besides its id. They are part of ``identity``."""
         return (0, 1) if self.rows_in_sample is None else (str(self.settings()),)
 
@@ -248,7 +252,7 @@ class Samples(SplitView):
         settings = {"where": " and ".join(self._conditions) or None, **self.settings(), "limit": self.options.limit}
         return ", ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
 
-    def of(self, split: SplitView, as_in_format_2: bool) -> Self:
+    def in_version(self, split: SplitView, as_in_format_2: bool) -> Self:
         """The samples that the same options choose in ``split``, which may be another version of this split."""
         is_unchanged = split is self.split and as_in_format_2 == self.as_in_format_2
         return self if is_unchanged else type(self)(split, self.options, as_in_format_2)
@@ -297,7 +301,9 @@ class Samples(SplitView):
         mask = matching(self.store, self._conditions, 0, members.end, True, whole_periods=not self.as_in_format_2)
         mask &= members.mask(0, members.end)
         if not mask.any():
-            raise UsageError(f"No row of {self.name!r} meets where={' and '.join(self._conditions)!r}. Widen it.")
+            raise UsageError(
+                f"No row of {self.name!r} meets where={' and '.join(self._conditions)!r}. Loosen the condition."
+            )
         return RowSet.from_mask(mask)
 
     def require_none_erased(self) -> None:

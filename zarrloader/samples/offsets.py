@@ -127,7 +127,9 @@ class OffsetSamples(Samples):
         allowed &= ~np.isnat(times)
         rows = np.flatnonzero(allowed)
         if not len(rows):
-            raise UsageError(f"offsets has times, and no row of {self.name!r} has a {field.name}. Count in rows.")
+            raise UsageError(
+                f"offsets has times, and no row of {self.name!r} has a {field.name}. Give the offsets in rows."
+            )
         codes = read_labels(self.store, series).codes[rows] if series else np.zeros(len(rows), np.int8)
         self._by_time = RowsByTime(rows, codes, times[rows].view(np.int64))
         if len(twice := self._by_time.repeated()):
@@ -159,7 +161,7 @@ class OffsetSamples(Samples):
         for offset in self._offsets:
             found = self._rows_at(ids, offset)
             if not len(ids := ids[(found != NO_ROW) & allowed[found]]):
-                exactly = "Times must match exactly, and numbers of rows allow for a clock that wavers. "
+                exactly = "Times must match exactly, so give the offsets in rows if the clock jitters. "
                 raise UsageError(
                     f"No row of {self.name!r} has a row at the offset {offset} and at all the others{of_series}. "
                     f"{exactly * bool(offset.nanoseconds)}{remedy}. Or give other offsets."
@@ -211,7 +213,7 @@ class OffsetSamples(Samples):
         return min(self.rows_in_sample, ranks_in_a_block * rows / self.rows)
 
     @property
-    def layout(self) -> tuple[int | str, ...]:
+    def identity_parts(self) -> tuple[int | str, ...]:
         return *map(str, self._offsets), self.order.block_rows, self.order.window_blocks
 
 

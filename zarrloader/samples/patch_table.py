@@ -53,7 +53,9 @@ class ListedPatches:
 
     def _line(self, number: int) -> str:
         """The beginning of an error message about one line."""
-        return f"The line of at with the index {self._table.index[number : number + 1].tolist()[0]!r}"
+        return (
+            f"In the table given as at, the line with the index {self._table.index[number : number + 1].tolist()[0]!r}"
+        )
 
     # Rows
 
@@ -67,7 +69,8 @@ class ListedPatches:
         if keys := [name for name in shared if name.lower() not in LABEL_NAMES] or shared:
             return keys
         raise UsageError(
-            f"at does not say which row each patch is in: its columns are {listing(self._table.columns)}. Give it the "
+            f"The table given as at does not say which row each patch is in: its columns are "
+            f"{listing(self._table.columns)}. Give it the "
             f"column {ROW}, or name a column after a field that identifies a row: {listing(scalars)}."
         )
 
@@ -95,7 +98,7 @@ class ListedPatches:
             line = twice["_line"].iloc[0]
             raise UsageError(
                 f"{self._line(line)} has {key_of(line)}, as the rows {listing(twice[ROW].astype(int)[:2])} both do. "
-                f"Give at a further column that tells them apart, or the column {ROW}."
+                f"Give the table a further column that tells them apart, or the column {ROW}."
             )
         if len(unknown := np.flatnonzero(found[ROW].isna())):
             raise UsageError(

@@ -55,7 +55,9 @@ class PatchSamples(Samples):
         fields = [store.fields[name] for name in names if name in store.fields]
         self._readers = {field.name: BoxReader(store, field) for field in fields if has_axes(field)}
         if not self._readers:
-            raise UsageError(f"patch needs a field of arrays, and the loader has only {listing(names)}. Name one too.")
+            raise UsageError(
+                f"patch needs a field of arrays, and the loader has only {listing(names)}. Add one to fields."
+            )
         self.axes = resolve_axes(store, list(self._readers.values()), patches.shape, rows)
         self._static_fields = {name: static_field(store, name) for name in names if name in store.statics}
         cuts = {name: self.axes.cut_of_field(reader) for name, reader in self._readers.items()}
@@ -252,7 +254,7 @@ class PatchSamples(Samples):
         return derive(super().identity, _digest(self._rows, self.first_positions), self.order.block_rows)
 
     @property
-    def layout(self) -> tuple[int | str, ...]:
+    def identity_parts(self) -> tuple[int | str, ...]:
         listed = (self._listed.rows, self._listed.origins) if self._listed else ()
         preferred = zip((self.patches.prefer or {}).items(), self._preferred) if self.is_random else ()
         shares = [f"{name}@{self.store.edition(name)}:{share}:{own.tile}" for (name, share), (own, _) in preferred]

@@ -102,9 +102,9 @@ class SequenceSamples(Samples):
     # Neighbouring sequences share nearly all their rows, so these methods avoid listing the rows of each sequence.
 
     def rows_to_read(self, ids: Array) -> tuple[Array, Array]:
-        return self._series_order.rows_under(ids, self.rows_in_sample)
+        return self._series_order.distinct_rows(ids, self.rows_in_sample)
 
-    def unfolded(self, key: str, read: Rows, places: Array) -> Rows:
+    def rows_by_sample(self, key: str, read: Rows, places: Array) -> Rows:
         length = self.rows_in_sample
         if type(read) is not Dense:
             return read[expand_ranges(places, np.full(len(places), length))]
@@ -122,5 +122,5 @@ class SequenceSamples(Samples):
         return self._series_order.rows_covered(self.members, self.rows_in_sample, self.split.members.end)
 
     @property
-    def layout(self) -> tuple[int, ...]:
+    def identity_parts(self) -> tuple[int, ...]:
         return self.rows_in_sample, self._series_order.spacing

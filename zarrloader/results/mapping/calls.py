@@ -82,7 +82,7 @@ class MapTask:
 def _digest(inputs: InputBatches, end: int) -> str:
     members = inputs.samples.members
     before_end = members if end == members.end else RowSet.from_mask(members.mask(0, end))
-    return derive(before_end.digest, *inputs.samples.layout)
+    return derive(before_end.digest, *inputs.samples.identity_parts)
 
 
 @dataclass(eq=False)

@@ -122,7 +122,7 @@ class Stitching:
             ways = [tuple(map(spec.axes.index, titles))]
         elif set(titles) & set(spec.axes) or (spec.axes and all(axes.largest.axes[axes.numbers[at]] for at in columns)):
             ways = []
-        elif spec.shape == self._source.as_given(self.samples.largest).shape and self._has_every_axis:
+        elif spec.shape == self._source.field_in_batch(self.samples.largest).shape and self._has_every_axis:
             ways = [tuple(axes.numbers[columns].tolist())]
         else:
             ways = list(combinations(range(len(spec.shape)), len(columns)))
@@ -179,5 +179,5 @@ class Stitching:
     def _names_of_input_like(self, spec: FieldSpec) -> list[str | None]:
         source = self._source
         keys = (key for key in (self.samples.largest, *source.fields) if key in self.samples.cuts)
-        alike = next((key for key in keys if source.as_given(key).shape == spec.shape), None)
+        alike = next((key for key in keys if source.field_in_batch(key).shape == spec.shape), None)
         return list(names_in_batch(source, alike).values()) if alike else []
