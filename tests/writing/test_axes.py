@@ -452,7 +452,7 @@ def test_a_write_that_is_cut_off_leaves_the_old_grid(stored, monkeypatch):
     repo = stored.add_fields(added(1, 2))
     before = {path: path.read_bytes() for path in Path(repo.path).rglob("*") if path.is_file()}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("zarrloader.writing.commit.write_ahead", lambda store: 1 / 0)
+        patch.setattr("zarrloader.writing.commit.write_unpublished_versions", lambda store: 1 / 0)
         repo.add_fields(added(3, 4).assign_coords(run=1), replace=True)
     assert xr.open_zarr(repo.path).member.values.tolist() == [1, 2]
     left = {path for path in Path(repo.path).rglob("*") if path.is_file()} - before.keys()

@@ -358,7 +358,7 @@ class Transaction:
                 metadata = {key: data for key, data in committed.metadata().items() if key != ROOT}
                 _write_all(storage, contents.not_behind_links(metadata))
         remove_empty_folders(storage, (f"{folder}/c" for folder in self._journal.shard_folders))
-        remove_empty_folders(storage, [REPLACEMENT])  # a shard may now need a folder's name
+        remove_empty_folders(storage, [REPLACEMENT])  # a new shard may need the name that an old folder has
 
     def _clear_staging(self) -> None:
         work = self._staged_keys()

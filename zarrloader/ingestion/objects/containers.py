@@ -35,8 +35,8 @@ class GivenBatch(NamedTuple):
     notices: tuple[str, ...] = ()
     #: The ``pandas.Index`` of the batch's rows, if it has one.
     index: Any = None
-    #: The coordinates along the rows of a dict's DataArrays. ``write`` stores them, and ``add_fields`` ignores their
-    #: values.
+    #: The coordinates along the rows of a dict's DataArrays. ``write`` stores them, and to ``add_fields`` they only
+    #: identify the rows.
     coordinates: tuple[GivenColumn, ...] = ()
 
     @property

@@ -146,7 +146,9 @@ def _in_stored_order(column: GivenColumn, store: Store) -> GivenColumn:
 def _fields_of(batch: GivenBatch, store: Store) -> list[GivenColumn]:
     """The batch's columns that hold values to store, without those that only identify the rows.
 
-    So do the coordinates along the rows, unless they have a further axis, as the times of a forecast's steps have.
+    ``source_file`` and ``source_row`` only identify rows. If there is nothing else, they are kept so that their names
+    are refused. Coordinates along the rows only identify them too, unless they have a further axis, as the times of a
+    forecast's steps do.
     """
     labels = {ROW, VALID, *batch.indexes}
     labels -= {
