@@ -52,7 +52,9 @@ class Conventions:
         self.remembered: dict[str, Any] = {}
 
     def align(self, inventory: Inventory) -> Inventory:
-        """Return the inventory with every file's variables aligned with those of the earlier files, and decoded."""
+        """Return the inventory with every variable decoded, and with its dimensions in the order that earlier files
+        have.
+        """
         described = (v.named_axes or v.encoding for file in inventory.files for v in file.contents.variables)
         if self._base and not self._recorded and not self._comparing and any(described):
             self._recall_from_first_source(self._base)

@@ -61,6 +61,8 @@ _IDENTIFIERS_READ, _LONGEST_IDENTIFIER = 2000, 100
 
 @dataclass(frozen=True)
 class _AuditResult:
+    """What the audit found for one plan. ``prepared`` is None if there is no plan, or if it adds no rows."""
+
     planning: AdditionPlanner
     prepared: PreparedIngest | None
     #: The files that give rows, or values for rows.
