@@ -346,8 +346,8 @@ def test_one_json_document(read, document, indent):
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        ('{"s0": [1], "s1": 2}', "is no table"),
-        ('{"s0": "a",\n "s1": }', "is no valid JSON"),
+        ('{"s0": [1], "s1": 2}', "is not a table"),
+        ('{"s0": "a",\n "s1": }', "is not valid JSON"),
         ('{"images": [{"id": 1, "file_name": "s0.png"}], "annotations": [{"image_id": 2}]}', "lacks 2"),
         ('{"a": ' * 100_000, "nested too deeply"),
     ],

@@ -173,7 +173,8 @@ def test_extensions_that_would_match_wrongly_are_refused(wrong):
 
 
 def test_the_built_in_extensions():
-    assert " ".join(extensions()) == ".npy .npz .mat .h5 .hdf5 .hdf .he5 .h5ad .loom .nc .nc4 .netcdf"
+    expected = ".npy .npz .mat .h5 .hdf5 .hdf .he5 .h5ad .loom .nc .nc4 .netcdf .edf .bdf .nii .nii.gz"
+    assert " ".join(extensions()) == expected
 
 
 def test_every_public_name_is_documented():

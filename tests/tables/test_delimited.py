@@ -124,7 +124,7 @@ def test_integers_beside_gaps_are_never_rounded(table, small_pages):
         ("n,day\n1,03/04/2021\n2,05/06/2021\n", {"day": ["03/04/2021", "05/06/2021"]}, "dates in day are ambiguous"),
         ('n,v\n1,"1,234"\n', {"v": [1234]}, "mark thousands"),
         ("n;v\n1;1,234\n", {"v": [1.234]}, "mark decimals"),
-        ("n,v\n1,12%\n2,7%\n", {"v": ["12%", "7%"]}, "'12%' is no plain number"),
+        ("n,v\n1,12%\n2,7%\n", {"v": ["12%", "7%"]}, "'12%' is not a plain number"),
         ("v,v\n1,2\n", {"v": [1], "v_1": [2]}, "repeats column names"),
         ('"a"\t"b"\n"r1"\t1\t2\n"r2"\t3\t4\n', {"column1": ["r1", "r2"], "b": [2, 4]}, ""),
         ('text\tn\n"Hi\t1\nho" she said\t2\n', {"text": ['"Hi', 'ho" she said']}, ""),

@@ -44,13 +44,27 @@ _FEATURE_BYTES = 160
 
 
 class Stats(dict[str, Any]):
-    """One field's ``mean``, ``std``, ``min``, ``max``, ``nan_count`` and ``rows``, as keys and as attributes."""
+    """The statistics of one field. Each is available as a key and as an attribute.
+
+    Attributes
+    ----------
+    mean, std : numpy.ndarray
+        The mean and the standard deviation of the finite values, with one entry for each index of the kept axes.
+    min, max : numpy.ndarray
+        The extremes, which leave out missing values.
+    nan_count : numpy.ndarray
+        The number of missing values.
+    rows : int
+        The number of rows that were read.
+    standardise : callable
+        A ``transform`` for a loader, which brings the field to mean 0 and standard deviation 1.
+    restore : callable
+        The inverse of ``standardise``.
+    """
 
     def __init__(self, values: Mapping[str, Any], scaling: Scaling) -> None:
         super().__init__(values)
-        #: A loader's ``transform`` that brings the field to mean 0 and standard deviation 1.
         self.standardise = Standardiser((scaling,))
-        #: Its inverse.
         self.restore = Standardiser((scaling,), restores=True)
 
     def __getattr__(self, name: str) -> Any:
@@ -263,7 +277,7 @@ def _features_by_field(store: Store, names: Sequence[str], features: Any) -> Map
     if len(names) == 1:
         return {names[0]: features}
     odd = [name for name in features if name not in variables] if isinstance(features, Mapping) else []
-    cause = f" {odd[0]!r} is no field. {suggest(str(odd[0]), names)}" if odd else ""
+    cause = f" {odd[0]!r} is not a field. {suggest(str(odd[0]), names)}" if odd else ""
     raise UsageError(f"For several fields, features must be a dict by field, as a loader's is.{cause}")
 
 
@@ -306,9 +320,9 @@ def _pooling(store: Store, selection: FeatureSelection, keep: Sequence[Any] | No
     else:  # a static variable has one value in each place, and so no spread there
         numbers = set() if is_static else set(range(len(field.shape) - len(feature_shape(field)), len(field.shape)))
     kept = [axis for axis in selection.given if axis.number in numbers]
-    for axis in (axis for axis in kept if axis.size is None):
+    if (axis := next((each for each in kept if each.size is None), None)) is not None:
         raise UsageError(
-            f"keep cannot keep {axis.title} of {field.name}, whose size differs from sample to sample. "
+            f"keep names {axis.title} of {field.name}, whose size differs from sample to sample. "
             "Keep only axes of one size."
         )
     return _Pooling(selection, tuple(axis.number for axis in kept), frozenset(store.fields), is_static)

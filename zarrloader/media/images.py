@@ -68,7 +68,7 @@ def check(data: bytes, decoding: str) -> tuple[int, ...]:
     """Read all of an image, so that any damage shows, and return the shape that ``decode`` gives."""
     if decoding in PICTURES and is_tiff(data) and not pillow.can_open(data):
         tiff.read_header(data)  # raises an error if the file is damaged
-        raise NotRead(f"this kind of TIFF is no picture, so it has no {decoding}. Use --dtype FIELD=pixels")
+        raise NotRead(f"this kind of TIFF is not a picture, so it cannot be {decoding}. Use --dtype FIELD=pixels")
     return pillow.check_picture(data, decoding) if decoding in PICTURES else decode(data, decoding).shape
 
 

@@ -234,13 +234,13 @@ class _StridedArray:
         self.width = math.prod(axes.faster)
         self._file = file
         self._data = data
-        self._piece_bytes = self.width * data.stored.itemsize
+        self._width_bytes = self.width * data.stored.itemsize
 
-    def _pieces(self, stride: int, sample: int, count: int) -> Array:
+    def _read_values(self, stride: int, sample: int, count: int) -> Array:
         """Read ``count`` times ``width`` consecutive values, from one sample of one stride on, as a flat array."""
         data = self._data
-        start = data.offset + (stride * self.samples + sample) * self._piece_bytes
-        raw = self._file.read(data.extent, start, count * self._piece_bytes)
+        start = data.offset + (stride * self.samples + sample) * self._width_bytes
+        raw = self._file.read(data.extent, start, count * self._width_bytes)
         if not data.stored.itemsize:  # strings of no width
             return np.zeros(count * self.width, data.stored)
         return raw.view(data.stored)
@@ -248,7 +248,7 @@ class _StridedArray:
     def read_strided(self, start: int, stop: int) -> Array:
         """Read some samples, with one read for each stride."""
         count = stop - start
-        parts = [self._pieces(stride, start, count).reshape(count, self.width) for stride in range(self.strides)]
+        parts = [self._read_values(stride, start, count).reshape(count, self.width) for stride in range(self.strides)]
         return parts[0] if self.strides == 1 else np.stack(parts, axis=1)
 
     def filled_boxes(self) -> Iterator[FilledBox]:
@@ -256,11 +256,11 @@ class _StridedArray:
 
         Each box is whole strides or a part of one, so it takes one read.
         """
-        most_pieces = max(1, self._file.budget // 2 // max(1, self._piece_bytes))
-        strides_per_box = max(1, most_pieces // self.samples)
+        most_widths = max(1, self._file.budget // 2 // max(1, self._width_bytes))
+        strides_per_box = max(1, most_widths // self.samples)
         for low, high in spans(0, self.strides, strides_per_box):
-            for start, stop in spans(0, self.samples, most_pieces):
-                values = self._pieces(low, start, (high - low) * (stop - start))
+            for start, stop in spans(0, self.samples, most_widths):
+                values = self._read_values(low, start, (high - low) * (stop - start))
                 values = values.reshape(high - low, -1, self.width)
                 yield (slice(start, stop), slice(low, high)), values.swapaxes(0, 1)
 

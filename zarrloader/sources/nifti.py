@@ -72,7 +72,7 @@ def _read_header(file: OpenSource) -> Contents:
     except (nibabel.spatialimages.HeaderDataError, nibabel.wrapstruct.WrapStructError) as error:
         raise file.damaged(f"its NIfTI header is damaged or truncated ({error})") from None
     if header["intent_code"] in _CIFTI_INTENTS:
-        raise file.unread("it is a CIFTI file, and no volume. Load it with nibabel, and give the arrays to zl.write")
+        raise file.unread("it is a CIFTI file, and not a volume. Load it with nibabel, and give the arrays to zl.write")
 
     axes = _AXES[: len(values.shape)]
     if colours := values.dtype.names:  # the standard says that colours are never scaled

@@ -214,7 +214,7 @@ class ExternalArray(NamedTuple):
 class Unwritten(NamedTuple):
     """Describes the part of a variable that was never written, and that reads as a fill value."""
 
-    #: Such as "4 of its 12 chunks".
+    #: A description for messages, such as "4 of its 12 chunks".
     how_much: str
     fill: str
     #: The number of rows that were written, if it looks as if the writer stopped early. Otherwise None.

@@ -46,7 +46,10 @@ def read_header(file: OpenSource) -> Contents:
     header = _read_matrix_header(file)
     barcodes, features = (_partner(file, number) for number in (_BARCODES, _FEATURES))
     if features.size > MOST_HEADER_BYTES:
-        raise file.unread(f"its list of genes is larger than the limit of {MOST_HEADER_BYTES >> 20} MB")
+        raise file.unread(
+            f"its list of genes is larger than the limit of {MOST_HEADER_BYTES >> 20} MB. "
+            f"Check that {features.source.url} is the right file"
+        )
     genes = tuple(map(_gene_name, _lines(features)))
     cells = sum(1 for _ in _lines(barcodes))
     if header.shape not in ((len(genes), cells), (cells, len(genes))):

@@ -130,7 +130,7 @@ class _SpilledBands:
         self._sample_shape = sample_shape
         self._dtype = dtype
         self._band_rows = band_rows
-        self._pieces: dict[int, list[_SpilledBox]] = {}
+        self._boxes_by_band: dict[int, list[_SpilledBox]] = {}
 
     def add(self, filled_box: FilledBox) -> None:
         (rows, *rest), values = filled_box
@@ -140,13 +140,13 @@ class _SpilledBands:
             data = LZ4.encode(raw, min(self._dtype.itemsize, _MOST_SHUFFLED_BYTES))
             band, first = divmod(low, self._band_rows)
             box = (slice(first, first + high - low), *rest)
-            self._pieces.setdefault(band, []).append(_SpilledBox(box, self._spill.put(data), len(data)))
+            self._boxes_by_band.setdefault(band, []).append(_SpilledBox(box, self._spill.put(data), len(data)))
 
     def load_band(self, start: int, stop: int) -> Array:
         out = np.empty((stop - start, *self._sample_shape), self._dtype)
-        for piece in self._pieces[start // self._band_rows]:
-            raw = decompress(self._spill.get(piece.offset, piece.size))
-            out[piece.box] = np.frombuffer(raw, self._dtype).reshape(out[piece.box].shape)
+        for spilled in self._boxes_by_band[start // self._band_rows]:
+            raw = decompress(self._spill.get(spilled.offset, spilled.size))
+            out[spilled.box] = np.frombuffer(raw, self._dtype).reshape(out[spilled.box].shape)
         return out
 
 

@@ -219,9 +219,12 @@ def _text_of(file: OpenSource) -> str:
     try:
         return file.bytes(0, file.size).decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
     except UnicodeDecodeError:
-        raise file.unread("it is not UTF-8 text. Save it as that, or keep it with --dtype FIELD=bytes") from None
+        raise file.unread("it is not UTF-8 text. Save it as UTF-8, or keep it with --dtype FIELD=bytes") from None
 
 
 def _require_at_most(file: OpenSource, most: int) -> None:
     if file.size > most:
-        raise file.unread(f"it would be one value, and is larger than the limit of {most >> 20:,} MB. Cut it")
+        raise file.unread(
+            f"it is larger than the limit of {most >> 20:,} MB for a file that is stored as one value. "
+            "Divide it into smaller files"
+        )

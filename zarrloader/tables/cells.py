@@ -153,7 +153,7 @@ class WordExample(NamedTuple):
     """A cell that is neither a number nor a time, kept for messages."""
 
     text: str
-    #: Such as "data.csv, line 7".
+    #: Where the cell is, such as "data.csv, line 7".
     place: str
 
 

@@ -212,7 +212,7 @@ class ColumnTypes:
         yield from self._about_marks({name: each for name, each in cells.items() if name not in texts})
         for name in [name for name, each in texts.items() if _has_numbers_with_signs(each)][:_MOST_ODD_CELLS]:
             yield (
-                f"{name} stays text, because {texts[name].examples[0].text[:40]!r} is no plain number. "
+                f"{name} stays text, because {texts[name].examples[0].text[:40]!r} is not a plain number. "
                 "To get numbers, save them without signs and units."
             )
         if untidy := [name for name, each in texts.items() if each.seen & CellTraits.UNTIDY]:
@@ -225,7 +225,7 @@ class ColumnTypes:
             for name, each in cells.items()
             if self._chosen[name] is AS_NUMBERS and each.words
         ]:
-            yield f"As --dtype asks, cells that are no numbers become missing in {listing(forced, 4)}."
+            yield f"As --dtype asks, cells that are not numbers become missing in {listing(forced, 4)}."
         if lacking := [name for name in self._only_in_some if name in taken]:
             example = next(name for name, table in self._tables.items() if lacking[0] not in table.columns)
             yield f"Some tables, such as {example}, lack {listing(lacking, 4)}. Their rows get missing values."

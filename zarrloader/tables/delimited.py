@@ -265,7 +265,9 @@ class Delimited(TableFile):
                 raise
             raise file.damaged(self._describe_wrong_width(wrong_widths[0], self._line_numbers(text, page))) from None
         if table.num_rows != page.rows:
-            raise file.damaged(f"its lines end in more than one way after line {page.first_line:,}")
+            raise file.damaged(
+                f"its lines end in more than one way after line {page.first_line:,}. Save it with one kind of line end"
+            )
         columns = {name: _one_array(column) for name, column in zip(types, table.columns)}
         for name in (name for name in types if types[name] == pa.string()):
             columns[name] = cells.null_where_missing(

@@ -191,7 +191,8 @@ class _HeaderFinder:
         self._require_titles(titles, first, verdict)
         if len(first.cells) != self._width:
             raise UnclearTable(
-                f"{self._url}: {first.shown} fits no row.", [SuggestedOptions("If it is a title", header=first.number)]
+                f"{self._url}: {first.shown} has another number of cells than the rows.",
+                [SuggestedOptions("If it is a title", header=first.number)],
             )
         count = 0 if verdict is _FirstLine.ROW else self._count_lines_of_names(sample)
         named = list(sample.lines[:count])
@@ -211,7 +212,10 @@ class _HeaderFinder:
                 "--header none."
             )
         elif count > 1:
-            header.remarks.append(f"has {plural(count, 'line')} of header, which name it {listing(header.names, 4)}.")
+            header.remarks.append(
+                f"has {plural(count, 'line')} of header, from which the columns get the names "
+                f"{listing(header.names, 4)}."
+            )
         return header
 
     def _sample(self, start: int) -> LineSample:

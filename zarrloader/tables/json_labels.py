@@ -40,8 +40,8 @@ def _objects_by_line(text: str, origin: str, as_a_whole: ValueError) -> dict[int
             objects[number] = {**json.loads(row.strip() or "{}")}
         except (ValueError, TypeError, RecursionError):
             if not any(objects.values()):
-                raise SourceError(f"{origin} is no valid JSON: {as_a_whole}. Correct that.") from None
-            raise SourceError(f"{origin}, line {number} is no JSON object. Give each object one line.") from None
+                raise SourceError(f"{origin} is not valid JSON: {as_a_whole}. Correct the file.") from None
+            raise SourceError(f"{origin}, line {number} is not a JSON object. Give each object one line.") from None
     return objects
 
 
@@ -59,7 +59,7 @@ def _records(document: Any, origin: str) -> list[Record]:
         if origin.lower().endswith((".jsonl", ".ndjson")):
             return [document]
     raise SourceError(
-        f"{origin} is no table: it should be a list with an object for each sample, or an object with an entry for "
+        f"{origin} is not a table: it should be a list with an object for each sample, or an object with an entry for "
         "each. Load it with json, and give the labels to add_fields."
     )
 

@@ -138,7 +138,7 @@ class MatrixColumns:
             described = (name + types.example_of_text(name) for name in left_out)
             yield f"'*' leaves out what holds no plain numbers: {listing(described, 8)}."
         if odd := [name for name in members if not is_a_feature(name) or name in self.targets]:
-            yield f"'*' includes {listing(odd, 4)}. If that is no feature, give it a field of its own."
+            yield f"'*' includes {listing(odd, 4)}. If that is not a feature, give it a field of its own."
 
 
 def _left_out(column: str) -> str:
@@ -163,7 +163,7 @@ def _listed(text: str, names: list[str]) -> list[str]:
         return []
     if not all(found):
         unknown = parts[found.index([])]
-        raise SourceError(f"{text} lists {unknown!r}, which is no column. {suggest(unknown, names)}")
+        raise SourceError(f"{text} lists {unknown!r}, which is not a column. {suggest(unknown, names)}")
     members = [name for each in found for name in each]
     if len(set(members)) < len(members):
         raise SourceError(f"{text} has {next(name for name in members if members.count(name) > 1)} twice. Remove one.")
@@ -180,7 +180,10 @@ def _require_fit_for_a_matrix(text: str, members: list[str], types: ColumnTypes)
     numeric, by_name = set(types.numeric), {part.strip() for part in text.split(",")}
     for name in members:
         if name not in numeric and name not in by_name:
-            raise SourceError(f"{text} covers {name}, which holds no plain numbers. Narrow it, or list it by name.")
+            raise SourceError(
+                f"{text} covers {name}, which holds no plain numbers. "
+                "Leave that column out of the range, or list it by name."
+            )
         if name not in numeric and types.scalar_dtype(name) != TEXT:
             raise SourceError(f"{text} lists {name}, which holds neither numbers nor classes. Give it its own --field.")
 

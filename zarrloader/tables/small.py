@@ -95,7 +95,7 @@ def read_small_table(data: bytes, origin: str, encoding: str | None = None, shee
         named = origin if sheet is None else f"{origin}{workbook.SHEET_MARK}{sheet}"
         return SmallTable(named, sheets=tuple(sheets.values()), stacks=tuple(workbook.stacked(sheets, origin)))
     if sheet is not None:
-        raise SourceError(f"{origin} is no workbook, so it has no sheet {sheet!r}. Give --labels only its path.")
+        raise SourceError(f"{origin} is not a workbook, so it has no sheet {sheet!r}. Give --labels only its path.")
     if data.startswith((PARQUET_MAGIC, ARROW_MAGIC)):
         return SmallTable(origin, sheets=(_columnar_grid(data, origin),))
     used = encoding_of(data, encoding)

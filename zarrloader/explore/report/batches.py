@@ -32,7 +32,7 @@ class BatchesSection(NamedTuple):
     verdict: str
     #: The batch size in the pictures. The score is always computed for batches of ``BATCH`` rows.
     batch_size: int
-    classes_by_order: list[StripImage]
+    images: list[StripImage]
     #: Each class's name and colour.
     legend: list[tuple[str, str]]
 

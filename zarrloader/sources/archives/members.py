@@ -16,13 +16,17 @@ def member_path(archive: OpenSource, written: str) -> str:
     """
     parts = [part for part in written.split("/") if part not in ("", ".")]
     if ".." in parts or not parts:
-        raise archive.unread(f"the path of its member {written!r} leads out of it. Unpack it first, with care")
+        raise archive.unread(
+            f"the path of its member {written!r} leads out of it. Unpack it first, with a tool that refuses such paths"
+        )
     return "/".join(parts)
 
 
 def check_count(archive: OpenSource, count: int) -> None:
     if count > MOST_ELEMENTS:
-        raise archive.unread(f"it has more than the limit of {MOST_ELEMENTS:,} members. Divide it into several")
+        raise archive.unread(
+            f"it has more than the limit of {MOST_ELEMENTS:,} members. Divide it into smaller archives"
+        )
 
 
 def with_refusal(member: Source, cause: str) -> Source:

@@ -66,7 +66,9 @@ class EdfAnnotations(Data):
                 start = 0.0 if texts[0] else onset
             found += [{"onset": round(onset - start, 9), "duration": duration, "text": text} for text in texts if text]
             if len(found) > _MOST_ANNOTATIONS:
-                raise file.unread(f"it has more than the limit of {_MOST_ANNOTATIONS:,} annotations. Cut it")
+                raise file.unread(
+                    f"it has more than the limit of {_MOST_ANNOTATIONS:,} annotations. Cut it into shorter recordings"
+                )
         return json.dumps(sorted(found, key=lambda annotation: annotation["onset"]), ensure_ascii=False)
 
     def _timed_texts(self, file: OpenSource, start: int, stop: int) -> Iterator[_TimedTexts]:

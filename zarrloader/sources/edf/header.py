@@ -106,7 +106,7 @@ def _find_records(file: OpenSource, header: bytes) -> EdfRecords:
     records = EdfRecords(claimed, seconds, lengths, header.startswith(_BDF_START))
     if records.record_bytes > _MOST_RECORD_BYTES:
         raise file.unread(
-            f"a data record is larger than the limit of {_MOST_RECORD_BYTES >> 20} MB. Save it with shorter ones"
+            f"a data record is larger than the limit of {_MOST_RECORD_BYTES >> 20} MB. Save it with shorter records"
         )
     count, left_over = divmod(file.size - len(header), records.record_bytes)
     if not count:

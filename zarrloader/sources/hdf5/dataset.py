@@ -109,7 +109,7 @@ class Hdf5Dataset(BoxReadable):
         def read(start: int, stop: int) -> Array:
             values = read_stored(start, stop)
             if self.dtype == TEXT and any_is_binary(values):
-                raise file.unread(f"{self.place[0]} is no text: {BINARY}. Choose other variables with --field")
+                raise file.unread(f"{self.place[0]} is not text: {BINARY}. Choose other variables with --field")
             if self.reverse:
                 values = reverse_sample_axes(values)
             return as_field_values(values, self.dtype)

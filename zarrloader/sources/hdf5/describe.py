@@ -40,7 +40,7 @@ def describe(
     settings = dataset.get_create_plist()
     layout = settings.get_layout()
     if layout == h5py.h5d.VIRTUAL or settings.get_external_count():
-        return StoppingReason("it keeps its values in other files, which are not followed here. Ingest those")
+        return StoppingReason("it keeps its values in other files, which are not followed here. Ingest those files")
     shape = dataset.shape
     if shape is None or len(shape) > MOST_AXES:
         return "it is empty"

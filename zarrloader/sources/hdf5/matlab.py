@@ -39,7 +39,9 @@ def recognises(tree: Hdf5Tree) -> bool:
 
 def read_header(tree: Hdf5Tree) -> Contents:
     if tree.has_external_links:
-        raise tree.file.unread("it is a MATLAB file with links to other files, which are not followed. Ingest those")
+        raise tree.file.unread(
+            "it is a MATLAB file with links to other files, which are not followed. Ingest those files"
+        )
     parser = _Version73Parser(tree.file)
     nodes: dict[str, Node] = {}
     for key in tree.top_names:

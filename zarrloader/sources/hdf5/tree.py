@@ -282,7 +282,7 @@ class Hdf5Tree:
     def _tree_of(self, source: Source) -> Hdf5Tree:
         if self._hops >= _MOST_HOPS:
             raise self.file.unread(
-                f"its links loop, or lead through more than {_MOST_HOPS} files. Ingest their targets"
+                f"its links loop, or lead through more than {_MOST_HOPS} files. Ingest the files that they lead to"
             )
         if source.url not in self._targets:
             self._close_targets(keep=_MOST_OPEN_TARGETS - 1)

@@ -151,7 +151,8 @@ class _VirtualReader:
         out = values.astype(self._data.dtype, copy=False)
         if out.dtype != values.dtype and out.dtype.kind in "biu" and (out != values).any():
             raise self._file.unread(
-                f"a virtual dataset of {out.dtype} cannot hold the {values.dtype} values of its parts. Ingest those"
+                f"a virtual dataset of {out.dtype} cannot hold the {values.dtype} values of its parts. "
+                "Ingest the files that hold those values"
             )
         return out
 

@@ -123,7 +123,8 @@ class _Version5Parser:
         """Read an element's values now, if they take at most ``most`` bytes."""
         if element.size > most:
             raise self.file.unread(
-                f"a name, shape or text has {element.size:,} bytes, past the limit of {most:,}. Save without it"
+                f"a name, shape or text has {element.size:,} bytes, past the limit of {most:,}. "
+                "Save the file without that variable"
             )
         return self.file.read(self.extent, element.start, element.size).view(self.dtype(element))
 

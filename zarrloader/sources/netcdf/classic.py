@@ -102,7 +102,10 @@ class _ClassicHeader:
         if found != tag and (found or count):
             raise self._file.damaged("its header is not laid out as NetCDF's")
         if count > MOST_VARIABLES:
-            raise self._file.unread(f"its header lists more than the limit of {MOST_VARIABLES:,} items. Divide them")
+            raise self._file.unread(
+                f"its header lists more than the limit of {MOST_VARIABLES:,} dimensions, variables or attributes. "
+                "Save them in several files"
+            )
         return iter(range(count))
 
     def _type(self) -> DType:

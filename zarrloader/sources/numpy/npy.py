@@ -198,7 +198,9 @@ def _other_reading(arrays: list[Stored], period: int) -> _OtherReading | None:
         return None
     if len(arrays) == 2 and first.dtype == arrays[1].dtype:
         joined = Variable("0::1", Concatenated(arrays, stacked=False), role="hidden")
-        return _OtherReading([joined], "Two like arrays are read as x and y. To join them instead: --field x=0::1")
+        return _OtherReading(
+            [joined], "Two arrays of one shape are read as x and y. To join them instead: --field x=0::1"
+        )
     if period == 1:
         inputs = Variable("0::2", Concatenated(evens, stacked=False), role="hidden")
         targets = Variable("1::2", Concatenated(odds, stacked=False), role="hidden")

@@ -40,7 +40,7 @@ class LayeredFile(NamedTuple):
     key: str
     stamp: str
     layers: tuple[Layer, ...]
-    #: The folder for temporary files; None for the system's.
+    #: The folder for temporary files, or None for the system's.
     scratch: str | None = None
 
     def open(self, shared: bool = False) -> ByteReader:
