@@ -1,3 +1,5 @@
+"""The option ``features``, which chooses entries along the axes of a field."""
+
 import pickle
 
 import numpy as np

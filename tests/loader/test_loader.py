@@ -1,3 +1,5 @@
+"""The basic promises of a loader: its rows, its epochs and its states."""
+
 import gc
 import itertools
 import json

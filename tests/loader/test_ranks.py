@@ -1,3 +1,5 @@
+"""How a loader finds its rank and world size."""
+
 import copy
 import os
 import pickle

@@ -1,3 +1,5 @@
+"""Which of Slurm's variables count as ranks."""
+
 import os
 import subprocess
 

@@ -1,3 +1,5 @@
+"""Moving and excluding rows, and committing edited exports."""
+
 import json
 import multiprocessing
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The schema and the examples in manifests/ agree with the code."""
+
 import json
 
 import jsonschema

@@ -1,3 +1,5 @@
+"""Manifests that are used straight from an exported file."""
+
 import json
 import pickle
 import shutil

@@ -1,3 +1,5 @@
+"""A version's id, which names the same splits in every copy of a repository."""
+
 import json
 import re
 import shutil

@@ -1,3 +1,5 @@
+"""Splits that follow one another in time, made with ``ordered=True``."""
+
 import datetime
 import json
 

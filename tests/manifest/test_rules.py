@@ -1,3 +1,5 @@
+"""The splits that each kind of rule makes."""
+
 import itertools
 import warnings
 

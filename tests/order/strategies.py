@@ -1,3 +1,5 @@
+"""Hypothesis strategies that the tests of orders share."""
+
 import numpy as np
 from hypothesis import strategies as st
 

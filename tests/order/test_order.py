@@ -1,3 +1,5 @@
+"""The properties of row sets, random keys, epochs and draws, tested without a store."""
+
 import numpy as np
 import pytest
 from hypothesis import given

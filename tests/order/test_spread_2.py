@@ -1,3 +1,5 @@
+"""The shuffle ``spread-2``, and epochs that are planned in groups of windows."""
+
 import tracemalloc
 from contextlib import contextmanager
 from unittest import mock

@@ -1,3 +1,5 @@
+"""How an epoch's positions are cut into steps and shared among ranks."""
+
 import numpy as np
 import pytest
 from hypothesis import assume, given

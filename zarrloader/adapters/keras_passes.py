@@ -18,11 +18,15 @@ from zarrloader.loader.position import EpochPosition
 
 
 class _Hook(Enum):
+    """The epoch hooks of a ``PyDataset``."""
+
     EPOCH_BEGIN = auto()
     EPOCH_END = auto()
 
 
 class _Phase(Enum):
+    """How far Keras has come in a fit."""
+
     #: Before the ``on_epoch_end`` with which every fit starts. Whatever Keras fetches now is a peek.
     BUILDING = auto()
     RUNNING = auto()

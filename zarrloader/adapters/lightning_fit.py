@@ -199,6 +199,7 @@ class LightningFit:
             self._place_by_count(source)
 
     def _resume(self, source: BatchSource, saved: SavedLoader) -> None:
+        """Load a loader's saved state, and then move it on if Lightning will not go on from exactly that position."""
         progress, state = self._progress, from_fixed_keys(saved.state)
         is_left_to_wrapper = progress.is_inside_epoch and saved.resumer == "wrapper"
         if is_left_to_wrapper and _has_loaded_state(source):

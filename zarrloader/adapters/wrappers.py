@@ -19,7 +19,7 @@ def is_data_loader(data: Any) -> bool:
 
 
 def flattened(data: Any) -> list[Any]:
-    """The iterables in the lists and dicts in which Lightning takes several."""
+    """The single iterables in ``data``. Lightning accepts several, nested in lists and dicts."""
     if isinstance(data, dict | list | tuple):
         return [each for part in _parts(data) for each in flattened(part)]
     return [] if data is None else [data]

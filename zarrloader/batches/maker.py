@@ -20,6 +20,8 @@ from zarrloader.store.schema import PADDING_ROW, ROW, SOURCE, VALID
 
 
 class MadeBatches(NamedTuple):
+    """A group's batches, with the time that they took, since a worker process cannot add to the loader's timings."""
+
     batches: list[Batch]
     decoding_seconds: float
     transforming_seconds: float

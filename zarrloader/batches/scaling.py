@@ -110,7 +110,7 @@ class Scaling:
 
     @cached_property
     def _exact(self) -> tuple[Array, Array, Array]:
-        """The base, the rest and the divisor, with the axes that broadcasting needs."""
+        """``base``, ``rest`` and the divisor, unrounded, and reshaped so that they broadcast against the values."""
         sizes = [axis.size or 0 if axis.number in self.kept else 1 for axis in self._last_axes]
         return (
             self.base.reshape(sizes),

@@ -16,6 +16,8 @@ _SHORTEST_SECONDS = 0.05
 
 
 class Bottleneck(NamedTuple):
+    """What limited a pass, as ``zarrloader bench`` prints it."""
+
     name: str
     advice: str
 

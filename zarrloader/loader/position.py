@@ -26,7 +26,7 @@ _UNSET = -1
 
 
 class EpochPosition(NamedTuple):
-    """An epoch, and a position within it."""
+    """An epoch, and a position within it. Variables of this type are called ``place``."""
 
     epoch: int
     #: How many samples of the epoch come before this position, counted over all ranks.

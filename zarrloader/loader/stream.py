@@ -150,6 +150,10 @@ class BatchStream:
         return self._run_pass(spec)
 
     def _run_pass(self, spec: BatchSpec) -> Generator[Any, None, None]:
+        """Yield one pass's batches and report each to the position.
+
+        A pass that is dropped early stops its prefetcher.
+        """
         position, chain = self.position, self.chain
         this_pass = _Pass(chain, self.rank_choice.resolve(), position.origin, chain.fitted(spec))
         for samples in chain.order.samples:

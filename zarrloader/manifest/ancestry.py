@@ -16,6 +16,8 @@ from zarrloader.store.store import Store
 
 
 class SplitAncestry(NamedTuple):
+    """What has become of the splits of one draw."""
+
     #: For each of today's splits, the split of the draw that its rows came from.
     origins: dict[str, str]
     #: The later moves and exclusions, whose rows do not count.
@@ -70,7 +72,7 @@ def _origins(store: Store, draw: Rule, after: Sequence[Rule], foreign: set[str])
 
 
 def _applied(store: Store, rule: Rule, splits: set[str]) -> set[str]:
-    """The splits that may have rows after a rule."""
+    """Given the splits that may have rows before a rule, those that may have rows after it."""
     if rule.places_all:
         return splits_made_by(store, rule)
     emptied = set() if rule.where or rule.rows else set(rule.divided_splits)

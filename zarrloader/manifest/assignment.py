@@ -393,7 +393,7 @@ def _require_large_classes(field: str, labels: Labels, sizes: Array, splits: int
 
 
 def _add_counts(counted: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Several pairs of distinct values and their counts, as one."""
+    """Merge several results of ``np.unique(..., return_counts=True)`` into one."""
     values, places = np.unique(np.concatenate([values for values, _ in counted]), return_inverse=True)
     totals = np.zeros(len(values), np.int64)
     np.add.at(totals, places, np.concatenate([counts for _, counts in counted]))

@@ -24,7 +24,10 @@ from zarrloader.text import listing, plural
 
 
 class Findings(list[str]):
-    """One line for each problem, with what was looked for and what was not."""
+    """A list with one line for each problem.
+
+    ``checked`` and ``not_checked`` say what was looked for, and what was not.
+    """
 
     def __init__(self) -> None:
         super().__init__()

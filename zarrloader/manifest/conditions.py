@@ -125,6 +125,8 @@ def _texts_named(item: str, present: set[str]) -> set[str]:
 
 
 def _number_test(field: Field, sign: str, right: str, condition: str, whole_periods: bool = False) -> _Test:
+    """A test for numbers, booleans, dates or durations."""
+
     def parse(text: str) -> Any:
         text = text.strip()
         try:

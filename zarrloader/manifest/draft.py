@@ -91,6 +91,7 @@ def compute_splits(store: Store, versions: Versions, draft: Draft, rows: int) ->
 
 
 def _applied(store: Store, versions: Versions, draft: Draft, rows: int) -> tuple[list[Rule], dict[str, RowSet]]:
+    """Complete the draft's rules, start from stored splits where that is safe, and apply the remaining rules."""
     filled_in = [_filled_in(store, rule) if rule.over is None else rule for rule in _with_original_values(store, draft)]
     rules, extensions = _complete_rules(replace(draft, rules=filled_in), rows)
     base = draft.base if draft.base and _can_build_on(draft.base, rules, extensions) else None
@@ -162,7 +163,7 @@ def _with_original_values(store: Store, draft: Draft) -> list[Rule]:
 
 
 def _complete_rules(draft: Draft, rows: int) -> tuple[list[Rule], list[Rule]]:
-    """All the rules, and those among them that were added for appended rows."""
+    """The draft's rules with their defaults and their repetitions for appended rows, and those repetitions alone."""
     old_rows = draft.written_for or rows
     # Rules without a range at the end of the list were written just now, for all the rows. They stay last.
     first_new = next((number for number, rule in enumerate(draft.rules) if rule.over is None), len(draft.rules))

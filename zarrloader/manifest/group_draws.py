@@ -50,7 +50,7 @@ class _GroupShares:
         self.overall = self.sizes * one // counts.sum()
 
     def dense(self, groups: Array) -> Array:
-        """A row of shares for each of these groups."""
+        """The shares of these groups, as a table with a line for each group."""
         lengths = self.offsets[groups + 1] - self.offsets[groups]
         cells = expand_ranges(self.offsets[groups], lengths)
         out = np.zeros((len(groups), self.width), np.int64)

@@ -31,6 +31,8 @@ _MODEL_UNDER_KEY: dict[str, type[Model]] = {
 
 
 def parse_json(data: bytes | str, origin: str) -> dict[str, Any]:
+    """Parse a manifest's text. Repeated keys and newer formats are refused, and errors begin with ``origin``."""
+
     def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: dict[str, Any] = {}
         for key, value in pairs:

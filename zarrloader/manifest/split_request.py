@@ -156,6 +156,6 @@ def _parse_ratios(ratios: str | Mapping[str, float]) -> dict[str, float]:
 
 
 def _parse_share(text: str) -> float:
-    """``0.25``, ``1/4`` or ``25%``."""
+    """Parse a ratio that is written like ``0.25``, ``1/4`` or ``25%``."""
     numerator, _, denominator = text.replace("%", "/100").partition("/")
     return float(numerator) / float(denominator or 1)

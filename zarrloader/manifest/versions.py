@@ -268,7 +268,7 @@ class Versions:
         self.storage.delete([_key(name, version)])
 
     def create(self, document: Document) -> bool:
-        """Commit a version unless its number is taken."""
+        """Write a version's file, and return True. Return False if another writer has taken its number."""
         assert document.version is not None
         return self.storage.create(_key(document.name, document.version), document.text().encode())
 

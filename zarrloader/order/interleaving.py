@@ -106,7 +106,7 @@ class Interleaving:
         return list(self.listed or range(len(self.weights)))
 
     def is_like(self, other: Interleaving) -> bool:
-        """Whether the two have the same sources with the same shares."""
+        """Whether two interleavings have the same sources with the same shares."""
         ours, theirs = ([Fraction(own, sum(each.weights)) for own in each.weights] for each in (self, other))
         return ours == theirs and len(self.sources) == len(other.sources)
 

@@ -40,7 +40,7 @@ class RowSet:
 
     @classmethod
     def from_ranges(cls, ranges: Iterable[tuple[int, int]]) -> RowSet:
-        """From (start, stop) pairs."""
+        """The set of the rows in some (start, stop) pairs."""
         ranges = list(ranges)
         end = max((stop for _, stop in ranges), default=0)
         bits = np.zeros(end // 8 + 1, np.uint8)
@@ -121,7 +121,7 @@ class RowSet:
         return their_bits.view(bool) & (rows < self.end)  # a row past the end was clipped to the last byte
 
     def slabs(self) -> Iterator[Array]:
-        """The rows in ascending order, in bounded portions."""
+        """Yield the row numbers in ascending order, in arrays of bounded size."""
         for start, stop in spans(0, self.end, _SLAB):
             rows = np.flatnonzero(self.mask(start, stop))
             if len(rows):
@@ -191,7 +191,7 @@ class RowSet:
         return block_rows % 8 == 0 and block_rows <= self.end
 
     def _bytes_of_blocks(self, blocks: Array, block_rows: int) -> Array:
-        """One row of bytes for each block."""
+        """The bits of these blocks, as a table with one line of bytes for each block."""
         width = block_rows // 8
         complete = len(self.bits) // width
         held = self.bits[: complete * width].reshape(complete, width).take(blocks, axis=0, mode="clip")

@@ -93,7 +93,7 @@ class Steps:
         return step * self.batch_size + len(range(own.start, min(position, own.stop)))
 
     def edge(self, step: int) -> int:
-        """How many of the rank's rows come before a step."""
+        """How many of this rank's rows in the pass come before a step."""
         own = self.own_before(self.total)
         return own if step >= self.count else min(own, step * self.batch_size)
 

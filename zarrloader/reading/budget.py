@@ -133,6 +133,7 @@ def fitting_fields(memory: int, sizes: Sequence[float]) -> int:
 
 def plan_budget(memory: int, demand: MemoryDemand, split_is_cached: bool, held_bytes: float) -> ReadBudget:
     """``held_bytes`` is the part of ``memory`` that caches and requests take already."""
+    # A group is whole batches, and a piece is whole groups. Each is as large as fits `piece_bytes`.
     batch_bytes = max(1, math.ceil(demand.row_bytes * demand.batch_size))
     expanded_batch = demand.expanded_bytes * demand.batch_size
     piece_bytes = min(_PIECE_BYTES, memory // _FEWEST_PIECES)
@@ -147,6 +148,7 @@ def plan_budget(memory: int, demand: MemoryDemand, split_is_cached: bool, held_b
     piece_rows = demand.batch_size * batches_in_group * groups_in_piece
     one_piece = math.ceil(min(piece_rows, demand.split_rows) * demand.row_bytes)
 
+    # Decide how many groups are collated ahead. Those whose rows are expanded take memory of their own.
     expanded_group = min(demand.batch_size * batches_in_group, demand.split_rows) * demand.expanded_bytes
     group_bytes = batch_bytes * batches_in_group + expanded_group
     ready_groups = max(demand.threads + 1, min(_MOST_READY_GROUPS, _READY_BYTES // group_bytes))
@@ -155,6 +157,7 @@ def plan_budget(memory: int, demand: MemoryDemand, split_is_cached: bool, held_b
         ready_groups = max(1, min(ready_groups, fitting - _GROUPS_WITH_CONSUMER))
     fixed = int(held_bytes) + expanded_group * (ready_groups + _GROUPS_WITH_CONSUMER)
 
+    # The rest of the memory is for reading ahead, but that always gets at least what one window needs.
     window_rows = 0 if split_is_cached else demand.window_rows
     # The consumer still has a piece of one window when the next is read.
     window_bytes = int(window_rows * min(demand.row_bytes, demand.first_row_bytes))

@@ -95,6 +95,7 @@ class LoadPlan:
     """
 
     def __init__(self, planner: LoadPlanner, request: LoadRequest) -> None:
+        """Divide the samples into pieces, and work out which entries each column needs and where they go."""
         self._planner, self._setup, self._request = planner, planner.setup, request
         ids, before, samples = request.ids, request.before, planner.setup.samples
         self._origins = samples.origins(ids)

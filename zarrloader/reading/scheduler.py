@@ -54,15 +54,21 @@ class BatchGroup:
 
 
 class PlanTask(NamedTuple):
+    """Plan the next load."""
+
     pass
 
 
 class ReadTask(NamedTuple):
+    """Run the task with this number of a load's plan."""
+
     load: Load
     number: int
 
 
 class CollateTask(NamedTuple):
+    """Make the batches of a group whose rows have all been read."""
+
     group: BatchGroup
 
 

@@ -73,6 +73,7 @@ class ReadSetup:
         self.resources = resources
         self.samples = samples = source.samples
         self.threads = resources.thread_count(steps.world_size)
+        # Make a column for each field that is read, and estimate the bytes of a row.
         names, store = [field.name for field in spec.fields], samples.store
         whole = {source.fields[name] for name in names if not source.selects_features(name)}
         #: The keys whose values are not read from rows.
@@ -92,6 +93,7 @@ class ReadSetup:
         self.may_outgrow_windows = original != self.columns or any(
             isinstance(c, VariableLengthColumn) for c in original
         )
+        # Estimate this rank's part of a window, from which the default memory follows.
         windows = max(1, math.ceil(samples.blocks / samples.order.window_blocks))
         window_samples = math.ceil(samples.rows / windows / steps.world_size)
         # Patches share few chunks, so they are read in loads of any size.
@@ -116,6 +118,7 @@ class ReadSetup:
         held_bytes += shares_rows * window_samples * budget.ROW_FINDING_BYTES + self.request_bytes
         self.cache = self._cache_of(cached, caches_split)
 
+        # Divide the memory that the cache has left among loads and batches.
         demand = budget.MemoryDemand(
             batch_size=usual_batch_size(spec, steps.batch_size),
             row_bytes=self.row_bytes * rows_for_a_sample,

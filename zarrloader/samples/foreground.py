@@ -29,6 +29,8 @@ _VALUES_AT_ONCE = 1 << 22
 
 
 class _Box(NamedTuple):
+    """A box within one row, given by its first corner and its size."""
+
     row: int
     start: tuple[int, ...]
     size: tuple[int, ...]

@@ -58,6 +58,7 @@ class OffsetSamples(Samples):
         return {key: field for key, (field, _) in _parsed(options.offsets).items()}
 
     def choose(self, allowed: RowSet) -> RowSet:
+        """Prepare the lookup of the offsets, and return the ids of the samples that have all their rows."""
         options = self.options
         self._by_key = {key: offsets for key, (_, offsets) in _parsed(options.offsets).items()}
         self._offsets = sorted({Offset()}.union(*self._by_key.values()))

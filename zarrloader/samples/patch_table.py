@@ -84,6 +84,7 @@ class ListedPatches:
         return numbers.astype(np.int64)
 
     def _by_fields(self, keys: list[str]) -> Array:
+        """The row of each line, found by joining the columns ``keys`` to the fields of the same names."""
         store = self._store
         rows = np.setdiff1d(np.arange(store.rows), store.erased)
         stored = {name: store.decode(store.field(name), store.dense(store.field(name), rows)) for name in keys}

@@ -49,6 +49,7 @@ class PatchSamples(Samples):
     noun = "patch"
 
     def choose(self, allowed: RowSet) -> RowSet:
+        """Work out how each key is cut and how many patches each row has, and return the patch numbers."""
         store, rows, names = self.store, allowed.rows(), self.options.fields
         self.patches = patches = Patches.of(self.options.patch)
         self.is_random = patches.at is None and self._is_shuffled

@@ -89,6 +89,7 @@ def follows_in_time(store: Store, times: list[Field], series_order: SeriesOrder,
 
 
 def _steps_of(clock: StoredTimes, series_order: SeriesOrder, follows: Array) -> _TimeSteps:
+    """Examine the steps of one field of times, at the places that ``follows`` marks."""
     # Interleaved series can be put in order only with the times of all rows in memory.
     whole = (
         series_order.arranged(clock.read(0, len(follows))) if isinstance(series_order, InterleavedSeriesOrder) else None
