@@ -68,3 +68,13 @@ def test_links_between_pages_lead_somewhere():
     for page in [*PAGES, PROJECT / "CONTRIBUTING.md", PROJECT / "CHANGELOG.md"]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_modules_and_classes_that_a_page_for_developers_names_exist(page):
+    files = [path for folder in ("zarrloader", "tests") for path in (PROJECT / folder).rglob("*.py")]
+    source, text = "".join(path.read_text() for path in files), (PROJECT / page).read_text()
+    modules = re.findall(r"`([\w/]+\.py)`", text)
+    assert [name for name in modules if not any(path.match(name) for path in files)] == []
+    names = re.findall(r"`([A-Z][a-z]\w+)[`.]", text)
+    assert [name for name in names if not re.search(rf"^class {name}\b", source, re.MULTILINE)] == []
