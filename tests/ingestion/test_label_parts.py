@@ -343,3 +343,11 @@ def test_paired_tables_with_other_ids_are_refused(refused, ids):
     text("X.csv", "id,a", "0,0.5", "1,1.5", "2,2.5")
     text("y.csv", "id,target", *(f"{each},1" for each in ids.split()))
     refused("raw", "X.csv and y.csv both have the column id", "--labels", fields=PAIRED)
+
+
+@pytest.mark.parametrize("name", ["shapes.csv", "license_plates.csv"])
+def test_a_label_table_is_not_taken_for_checksums_or_a_licence(name):
+    pictures(" ".join(stems := "abcdefghijkl"))
+    text(name, "file,label", *(f"{stem}.png,{'xy'[stem < 'e']}" for stem in stems))
+    with pytest.raises(zl.ZarrloaderError, match=f"--labels raw/{name}"):
+        zl.ingest("raw", "repo")

@@ -171,6 +171,11 @@ def test_classes_and_identifiers_with_numbers_among_them_are_text(read, cells):
     assert read(text(["n,v", *(f"1,{cell}" for cell in cells)]))["v"].tolist() == cells
 
 
+def test_thousands_are_not_taken_for_a_missing_number(read):
+    found = read("a;b\n999,000;999,000\n999;0,125\n1,250,000;1,500\n", missing=("999",))
+    same_values(found, {"a": [999000, np.nan, 1250000], "b": [np.nan, 0.125, 1.5]})
+
+
 def test_a_missing_number_is_matched_however_it_is_spelt(read):
     content = "a;b;c;d\n1,5;7;x;1\n-200,0;-200;-200;1\n2,5;8;?;1\n-200;-200;y;1\n"
     read(content)

@@ -121,7 +121,7 @@ def row_ranges(rows: RowsOption, total: int) -> list[str]:
     """Turn the option ``rows`` into ranges such as "10-19". ``total`` is the number of rows, which a slice needs."""
     if isinstance(rows, slice):
         rows = range(*rows.indices(total))
-    items: list[Any] = [rows] if isinstance(rows, str) else list(rows)
+    items: list[Any] = list(rows) if isinstance(rows, Iterable) and not isinstance(rows, str) else [rows]
     if not items or items == [""]:
         return []
     if all(isinstance(item, str) for item in items):

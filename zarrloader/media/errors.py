@@ -8,7 +8,11 @@ class NotRead(ValueError):
 
 
 class UndecodableRow(ValueError):
-    """One of several rows cannot be decoded. The caller replaces FIELD in ``cause`` by the field's name."""
+    """One of several rows cannot be decoded.
+
+    ``row`` is its place among those rows. The caller replaces the word FIELD in ``cause`` by the field's name.
+    ``is_healthy`` is true if the file is of a kind that we do not read, and false if it is damaged.
+    """
 
     def __init__(self, row: int, cause: str, is_healthy: bool) -> None:
         super().__init__(row, cause, is_healthy)

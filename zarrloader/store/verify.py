@@ -41,6 +41,7 @@ def _damaged_documents(store: Store) -> list[str]:
         problems.append(str(error))
     # A change that is under way has legitimately replaced some of the arrays' metadata.
     if has_unfinished_work(storage):
+        notice("A write is unfinished, so the metadata for other Zarr readers is not checked.")
         return problems
     differing = [
         f"The metadata {storage.name(key)} is missing or differs from the catalogue."

@@ -215,7 +215,11 @@ def null_where_missing(strings: Any, missing: Collection[str]) -> Any:
     cells = trimmed(strings)
     is_missing = as_mask(pc.is_in(cells, pa.array(list(missing), pa.string())))
     if numbers := numbers_among(missing):
-        is_missing |= np.isin(as_floats(pc.replace_substring(cells, ",", ".")), numbers)
+        matches = np.isin(as_floats(pc.replace_substring(cells, ",", ".")), numbers)
+        # A column with three decimals has a comma in every number. In any other, 999,000 is not 999.
+        if np.isfinite(as_floats(cells)).any():
+            matches &= ~as_mask(pc.match_substring_regex(cells, _POINT))
+        is_missing |= matches
     return pc.if_else(is_missing, None, strings)
 
 

@@ -78,8 +78,8 @@ def _splits(files: Sequence[SourceFile], store_has_splits: bool) -> list[str]:
     if None in splits and known:
         odd = files[splits.index(None)].source.url
         raise SourceError(
-            f"The other tables are named for the splits {listing(sorted(known))}, and {odd} is not, so its rows may be "
-            "theirs again, or none of the data. Name only the tables of the splits, or rename it."
+            f"The other tables are named for the splits {listing(sorted(known))}, and {odd} is not, so it may repeat "
+            "their rows, or be unrelated to them. Name only the tables of the splits, or rename it."
         )
     return [split for split in splits if split] if None not in splits else []
 

@@ -28,7 +28,7 @@ from zarrloader.sources.packing.layers import without_compression
 from zarrloader.text import listing, natural_key
 
 _TABLE = re.compile(r"(\.(csv|tsv|tab|txt|lst|list|jsonl?|ndjson|xlsx|xlsb?|ods|parquet|feather)|/text|/utt2spk)$")
-_NO_TABLE = re.compile(r"/(readme|licen[cs]e|[^/]*(md5|sha[0-9]*|checksum)s?(sums?)?)[^/]*$")
+_NO_TABLE = re.compile(r"/(readme[^/]*|licen[cs]e[^/]*\.txt|[^/]*(md5|sha-?(1|256|512|sum)|checksum)[^/]*)$")
 #: If this many files of a family name no sample, the rest are not opened. More files than this are printed as a glob.
 _FEW = 4
 _MOST_SUGGESTIONS = 4

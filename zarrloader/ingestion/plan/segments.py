@@ -131,7 +131,7 @@ class StackedChannels(Data):
         self.units = [part.units for part in parts]
 
     @property
-    def serial(self) -> bool:
+    def holds_lock(self) -> bool:
         return any(part.extract.data.holds_lock for part in self.parts)
 
     def stored_fraction(self) -> float:
