@@ -122,6 +122,24 @@ def test_inside_a_data_loader(built, workers, persistent, start):
     assert [head] == [order[:300] for order in orders(built[0], 7)] and (state["epoch"], state["position"]) == (7, 300)
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_state_never_counts_what_a_worker_has_fetched_ahead(built, persistent):
+    loader = built[0].loader("train", 100)
+    dataset = loader.to_torch()
+    data = DataLoader(dataset, None, num_workers=1, persistent_workers=persistent)
+    list(data)
+    assert (dataset.state_dict()["epoch"], dataset.state_dict()["position"]) == (1, 0)
+    next(iter(data))
+    for each in (dataset, loader):
+        with pytest.raises(zl.ZarrloaderError, match=r"consumed=n.*StatefulDataLoader"):
+            each.state_dict()
+    state = dataset.state_dict(consumed=1)
+    assert (state["epoch"], state["position"]) == (1, 100)
+    del data
+    next(iter(loader))
+    assert dataset.state_dict() == state
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 def test_stateful_data_loader(built, workers):
     def make():

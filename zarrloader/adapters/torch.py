@@ -120,7 +120,10 @@ class TorchDataset(Adapter, IterableDataset):
         device = self._device_now()
         if self._transfer is None or self._transfer.device != device:
             self._transfer = transfer_to(source, device)
-        return self._transfer.batches()
+        batches = self._transfer.batches()
+        if get_worker_info() is not None:
+            source.position.run_in_worker()
+        return batches
 
     def _device_now(self) -> Any:
         """Launchers choose a rank's GPU after the dataset is made. The loader's threads would not see that choice."""
@@ -140,6 +143,7 @@ class TorchDataset(Adapter, IterableDataset):
             return {}
         if consumed is None:
             self._accelerate.require_no_batch_ahead()
+            self.source.position.require_no_worker_ahead()
         return with_fixed_keys(self.source.state_dict(consumed))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

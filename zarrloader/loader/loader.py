@@ -67,8 +67,10 @@ class Loader:
         ----------
         consumed : int, optional
             How many batches of this loop were trained on, if a framework fetches ahead. The default is the number of
-            batches that the loader has handed over.
+            batches that the loader has handed over. It is needed inside an epoch that a ``DataLoader``'s worker reads.
         """
+        if consumed is None:
+            self._stream.position.require_no_worker_ahead()
         return self._stream.state_dict(consumed)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

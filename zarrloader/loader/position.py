@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrloader.errors import StateError
+from zarrloader.errors import StateError, UsageError
 from zarrloader.order.steps import Steps
 
 # A position is one array of integers, so that it can live in memory that DataLoader workers share.
@@ -19,8 +20,9 @@ _TRAINED = 5  # how many of them a framework has confirmed as trained on, or _UN
 _ENDED = 6  # 1 once the consumer has asked for the batch after the last
 _RESTARTS = 7  # how many passes from this place were cut short
 _ANNOUNCED = 8  # 1 once the messages for the first pass have been given
-_STATES = 9  # how many states have been loaded; the text of the latest follows these cells
-_CELLS = 10
+_WORKER = 9  # the process id of the DataLoader's worker that runs the current pass, or 0
+_STATES = 10  # how many states have been loaded; the text of the latest follows these cells
+_CELLS = 11
 
 _UNSET = -1
 
@@ -123,6 +125,17 @@ class LoaderPosition:
             return self.origin
         return EpochPosition(self.origin.epoch, steps.position(consumed))
 
+    def require_no_worker_ahead(self) -> None:
+        """Raise if ``used`` counts batches that another process has fetched, and that may still wait in its queue."""
+        cells = self._cells
+        is_uncertain = cells[_HANDED] and cells[_TRAINED] == _UNSET and not cells[_ENDED]
+        if is_uncertain and cells[_WORKER] not in (0, os.getpid()):
+            raise UsageError(
+                "The DataLoader's worker has fetched ahead, so the state would skip batches that were not trained on. "
+                "Call state_dict(consumed=n) with this pass's steps so far, or use torchdata's StatefulDataLoader, or "
+                "num_workers=0."
+            )
+
     # Jumps
 
     def jump(self, place: EpochPosition) -> None:
@@ -166,7 +179,7 @@ class LoaderPosition:
             self.jump(self.upcoming)
         if cells[_HANDED] > 0:
             cells[_RESTARTS] += 1
-        cells[_HANDED] = 0
+        cells[_HANDED] = cells[_WORKER] = 0
         cells[_TRAINED] = _UNSET
 
     def start_pass(self, length: int) -> int:
@@ -187,6 +200,10 @@ class LoaderPosition:
             self._cells[_ENDED] = 1
 
     # What frameworks add
+
+    def run_in_worker(self) -> None:
+        """Report that this process is a ``DataLoader``'s worker, and runs the pass that was just requested."""
+        self._cells[_WORKER] = os.getpid()
 
     def end_if_handed_all(self) -> None:
         """End the pass for a consumer that will not ask again after the last batch."""
