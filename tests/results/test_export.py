@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import signal
+import time
 import zipfile
 
 import anndata
@@ -102,8 +103,7 @@ def test_only_our_own_file_is_replaced(small, tmp_path, ending):
     small.export(path, fields="x")
     first = path.stat()
     small.export(path, fields="x")
-    if ending not in (".h5ad", ".nc"):  # in which an older h5py notes the time
-        assert (path.stat().st_ino, path.stat().st_mtime_ns) == (first.st_ino, first.st_mtime_ns)
+    assert (path.stat().st_ino, path.stat().st_mtime_ns) == (first.st_ino, first.st_mtime_ns)
     before = path.read_bytes()
     if ending in MARKED:
         small.export(path, fields="y")
@@ -116,6 +116,15 @@ def test_only_our_own_file_is_replaced(small, tmp_path, ending):
     small.export(path, fields="y", force=True)
     assert path.read_bytes() != before
     assert os.listdir(tmp_path) == [path.name]
+
+
+def test_hdf5_files_have_no_time_stamps(small, tmp_path):
+    for name in ("first", "second"):
+        time.sleep(1.1 * (name == "second"))  # HDF5 counts whole seconds
+        for ending in (".h5ad", ".nc"):
+            small.export(tmp_path / f"{name}{ending}")
+    for ending in (".h5ad", ".nc"):
+        assert (tmp_path / f"first{ending}").read_bytes() == (tmp_path / f"second{ending}").read_bytes()
 
 
 def _save_again(path):

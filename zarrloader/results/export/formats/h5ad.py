@@ -14,7 +14,7 @@ import numpy as np
 from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.results.export import anndata_places
 from zarrloader.results.export.formats import ExportFormat
-from zarrloader.results.export.formats.hdf5 import STRING, new_file, write_dataset
+from zarrloader.results.export.formats.hdf5 import STRING, new_file, new_group, write_dataset
 from zarrloader.results.export.selection import ExportedRows, as_iso
 from zarrloader.store.schema import Field
 from zarrloader.writing.row_hashes import is_missing
@@ -58,7 +58,7 @@ def _encoded(node: Any, encoding: str) -> Any:
 
 def _new_group(parent: Any, name: str, encoding: str) -> Any:
     # A group may have an attribute of over 64 KB, such as a long list of columns, only if it tracks its order.
-    return _encoded(parent.create_group(name, track_order=encoding == "dataframe"), encoding)
+    return _encoded(new_group(parent, name, track_order=encoding == "dataframe"), encoding)
 
 
 def _new_frame(parent: Any, name: str, index: str, columns: Sequence[str]) -> Any:
