@@ -330,3 +330,35 @@ def test_the_command(small, tmp_path):
     assert "--force" in str(CliRunner().invoke(app, words).exception)
     assert json.loads(CliRunner().invoke(app, [*words, "--force"]).stdout) == {"out": str(path)}
     assert path.read_text() == '_row,who,y,x_0,x_1\n8,"e",80,16.0,17.0\n9,"e",90,18.0,19.0\n'
+
+
+# Results that only some rows have
+
+
+def _classify(batch):
+    y = batch["y"]
+    return {"whole": (y // 10).astype("u1"), "flag": y > 40, "hot": np.eye(100, dtype="i2")[y]}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_an_export_is_the_same_before_and_after_other_rows_are_filled(small, tmp_path, ending):
+    small.split({"train": 0.6, "test": 0.4})
+    files = []
+    for split in ("test", "train"):
+        small = small.map(_classify, split)
+        for name in ("whole", "flag", "hot"):
+            small.export(tmp_path / split / f"{name}{ending}", "test", name)
+        small.export(f"{tmp_path}/{split}/{{whole:02d}}{ending}", "test", "flag")
+        files.append({path.name: path.read_bytes() for path in (tmp_path / split).iterdir()})
+    assert small.fields["whole"].dtype == "u1"
+    assert files[0] == files[1]
+
+
+def test_results_have_their_own_type_only_where_it_holds_every_exported_row(small, tmp_path):
+    small.split({"train": 0.6, "test": 0.4})
+    repo = small.map(_classify, "test")
+    for each in (repo, zl.ingest(repo.path, tmp_path / "copy")):
+        assert each.to_anndata("test").obs.dtypes[["whole", "flag"]].tolist() == ["u1", bool]
+    assert repo.to_anndata().obs["whole"].isna().sum() == 6
+    repo = repo.map(lambda batch: {"whole": batch["y"] * 1.0}, "test", replace=True)
+    assert repo.to_anndata("test").obs["whole"].dtype == "f8"

@@ -102,3 +102,17 @@ def test_what_cannot_be_placed_is_refused(tmp_path, task):
         with pytest.raises(UsageError, match=cause):
             store.export(tmp_path / "out" / name, fields=field)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("are_large", [False, True])
+def test_a_mask_of_some_rows_keeps_its_type(tmp_path, monkeypatch, are_large):
+    if are_large:
+        monkeypatch.setattr("zarrloader.rows.streamed.MOST_HELD_BYTES", 1 << 20)
+    images = np.random.default_rng(0).random((2, *[72 if are_large else 4] * 3))
+    repo = zl.write({"image": images, "affine": np.stack([np.eye(4)] * 2), "site": [0, 1]}, tmp_path / "repo")
+    repo = repo.map(lambda batch: {"mask": (batch["image"] > 0.5).astype("u1")}, where="site=1")
+    repo.export(f"{tmp_path}/{{_row}}.nii", fields="mask")
+    same_bits(values_in(tmp_path / "1.nii"), (images[1] > 0.5).astype("u1"))
+    repo.manifest().exclude(rows=[0])
+    zl.open(repo.path).export(tmp_path / "mask.npy", fields="mask")
+    same_bits(np.load(tmp_path / "mask.npy"), (images[1:] > 0.5).astype("u1"))

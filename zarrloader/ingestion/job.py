@@ -158,7 +158,8 @@ def _ingest_repositories(
     with begin_write(transaction):
         written = write_shards(transaction, joining.geometry, joining.stream, executors)
         erased = joining.erased_rows(transaction.target, written)
-        commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, joining.added, erased)
+        copied = [store.catalogue for store, _ in joining.origins]
+        commit_rows(transaction, written, joining.provenance.document, joining.splits.rules, copied, erased)
     assert transaction.committed is not None
     with after_commit("looking for groups that lie in two splits"):
         for leak in leaking_groups(CommittedManifest.resolve(transaction.committed, DEFAULT)):

@@ -34,6 +34,8 @@ DOCUMENTS, MANIFESTS = "_catalogue", "manifests"
 #: The file with the data id that an append or a change of fields is about to commit.
 UNPUBLISHED = f"{DOCUMENTS}/appending"
 _POLL_SECONDS = 0.1
+#: The keys that a catalogue's document has only if they are not empty.
+_OPTIONAL_KEYS = ("given_types",)
 _GROUP: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
@@ -64,6 +66,8 @@ class Catalogue:
     sources: str  # key of the document that lists the sources and how they were read
     #: The fields that were added or replaced after their rows were written. Their values are in no source file.
     added: tuple[str, ...] = ()
+    #: The integer or boolean type in which an added field's values came. Missing rows may have made the field float64.
+    given_types: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The catalogues from before each change of fields, oldest first.
     earlier: tuple[EarlierCatalogue, ...] = ()
     #: The arrays that have been replaced, and that only the ``earlier`` catalogues still use.
@@ -117,6 +121,7 @@ class Catalogue:
                 "erasure": asdict(self.erasure),
                 "description": self.description.encode(),
             }
+            | {key: value for key in _OPTIONAL_KEYS if (value := getattr(self, key))}
         )
 
     @classmethod
@@ -141,6 +146,7 @@ class Catalogue:
             tuple(Snapshot(**item) for item in data["history"]),
             data["sources"],
             tuple(data.get("added", ())),
+            data.get("given_types", {}),
             tuple(EarlierCatalogue(**item) for item in data.get("earlier", ())),
             tuple(map(array, data.get("retired", ()))),
             Erasure(**erasure | {"conditions": tuple(erasure.get("conditions", ()))}),

@@ -49,24 +49,26 @@ def commit_rows(
     written: WrittenShards,
     sources: Mapping[str, Any],
     placing: Placing = lambda versions: (),
-    added: Sequence[str] = (),
+    copied: Sequence[Catalogue] = (),
     erased: Sequence[int] | Array = (),
 ) -> None:
     """Commit new rows, in a transaction that was entered with ``begin_write``.
 
-    ``sources`` is the catalogue's list of sources, and ``added`` names the fields whose values are not in those
-    sources. ``erased`` are the new rows that are copies of another repository's erased rows, and so are blank already.
+    ``sources`` is the catalogue's list of sources, and ``copied`` are the catalogues of any repositories that the rows
+    come from. ``erased`` are the new rows that are copies of those repositories' erased rows, and so are blank already.
     """
     base, listed = transaction.base, encode_long_json(sources)
     snapshot = Snapshot(written.rows, data_id(written.fields, written.arrays))
     before = base.catalogue if base else Catalogue({}, {}, written.chunk_rows, written.shard_rows, (), "")
+    origins = [before, *copied]
     catalogue = replace(
         before,
         fields=written.fields,
         arrays=written.arrays,
         history=(*before.history, snapshot),
         sources=document_key(listed),
-        added=tuple(dict.fromkeys([*before.added, *added])),
+        added=tuple(dict.fromkeys(name for each in origins for name in each.added)),
+        given_types={name: dtype for each in origins for name, dtype in each.given_types.items()},
         erasure=before.erasure.with_rows(np.asarray(erased, np.int64)),
     )
 
@@ -92,8 +94,11 @@ def commit_rows(
         _settle_after_commit(transaction)
 
 
-def commit_fields(transaction: Transaction, written: WrittenShards) -> list[str]:
-    """Commit new fields, which replace any stored fields of the same names. Return the names that have changed."""
+def commit_fields(transaction: Transaction, written: WrittenShards, given_types: dict[str, str]) -> list[str]:
+    """Commit new fields, which replace any stored fields of the same names. Return the names that have changed.
+
+    ``given_types`` becomes the catalogue's.
+    """
     assert transaction.base is not None
     before = transaction.base.catalogue
     # If values were given for erased rows, they must not be stored.
@@ -117,6 +122,7 @@ def commit_fields(transaction: Transaction, written: WrittenShards) -> list[str]
         arrays=dict(sorted(arrays.items())),
         history=(*before.history, Snapshot(written.rows, data_id(fields, arrays))),
         added=tuple(dict.fromkeys([*before.added, *changed])),
+        given_types=given_types,
         earlier=(*before.earlier, EarlierCatalogue(len(before.history), before.key)),
         retired=(*before.retired, *retired.values()),
     )

@@ -100,7 +100,11 @@ def commit_given(
     describer.add_fields([field.spec for field in fields if not field.keeps])
     stream = IterableStream(_merged(fields, spool, base))
     geometry = replace(geometry_for_added_fields([field.spec for field in fields], stream, base), describer=describer)
-    return commit_fields(transaction, write_shards(transaction, geometry, stream, executors))
+    types = base.catalogue.given_types | {
+        spec.name: spec.dtype.name for spec, field in zip(new, fields) if not field.keeps
+    }
+    types = {name: dtype for name, dtype in types.items() if np.dtype(dtype).kind in "biu"}
+    return commit_fields(transaction, write_shards(transaction, geometry, stream, executors), types)
 
 
 def require_fitting(given: GivenValues, base: Store, may_replace: bool) -> None:

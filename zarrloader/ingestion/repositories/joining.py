@@ -38,8 +38,6 @@ class JoinPlan:
     geometry: Geometry
     provenance: Provenance
     splits: KeptSplits
-    #: The fields whose values are not in the original files, because they were added or corrected.
-    added: tuple[str, ...]
     notices: tuple[str, ...]
     origins: tuple[SourceRepository, ...]
 
@@ -91,8 +89,7 @@ def plan_joining(stores: Sequence[Store], request: IngestRequest, base: Store | 
     geometry = replace(
         choose_geometry(specs, stream, request.settings, base), describer=join_grids(specs, stores, base)
     )
-    added = tuple(name for store in stores for name in store.catalogue.added)
-    return JoinPlan(stream, geometry, provenance, splits, added, (*notices, *splits.notices), origins)
+    return JoinPlan(stream, geometry, provenance, splits, (*notices, *splits.notices), origins)
 
 
 def _refuse_erased_rows(stores: Sequence[Store], base: Store | None) -> None:

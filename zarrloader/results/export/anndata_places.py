@@ -54,6 +54,7 @@ def obstacle(selection: ExportedRows, field: Field) -> str | None:
 
 def places_of(selection: ExportedRows) -> AnnDataPlaces:
     store, main = selection.store, _main_matrix(selection.store)
+    main = main and next((field for field in selection.fields if field.name == main.name), main)  # in its exported type
     index, is_only_the_index = _cell_names(selection, main)
     scalars = [field for field in (*selection.fields, ROW_FIELD) if not field.shape]
     arrays = [field for field in selection.fields if field.shape]

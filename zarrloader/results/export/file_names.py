@@ -62,7 +62,7 @@ class FilePattern:
                 f"In {self._path!r}, {{{name}}} names no field with one value in a row. {suggest(name, fields)} "
                 "Write a literal brace as {{ or }}."
             )
-        return fields[name]
+        return self._selection.in_given_type(fields[name])
 
     def names(self) -> Iterator[tuple[int, str]]:
         """Each row's number, and the path of its file within the folder."""

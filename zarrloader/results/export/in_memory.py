@@ -19,7 +19,7 @@ def to_anndata(manifest: CommittedManifest, split: str | None, fields: Any) -> A
     with needs_extra("anndata"):
         import anndata
 
-    selection = ExportedRows.of(manifest, split, fields)
+    selection = ExportedRows.of(manifest, split, fields).in_given_types()
     for field in selection.fields:
         if cause := anndata_places.obstacle(selection, field):
             raise UsageError(f"An AnnData cannot hold the field {field.name}, because {cause}. Name others in fields=.")

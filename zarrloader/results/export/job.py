@@ -54,6 +54,7 @@ def export(
             raise UsageError(f"None of these rows has a value of {name}, so nothing was written. Name another split.")
         pattern = FilePattern(path, selection)
         notice(f"The export leaves out the {plural(len(empty), 'row')} without a value of {name}.")
+    selection = selection.in_given_types()
 
     # The repository's storage options are passed on only if the export goes to the same kind of bucket.
     has_same_options = protocol_of(store.storage.url) in ("", protocol_of(path))

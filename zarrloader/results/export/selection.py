@@ -16,6 +16,7 @@ from zarrloader.manifest.model import ALL
 from zarrloader.rows import Dense, Rows
 from zarrloader.store.description import Static
 from zarrloader.store.erasure import is_hidden
+from zarrloader.store.large_rows import slabs_of_rows
 from zarrloader.store.layouts import layout_of
 from zarrloader.store.layouts.base import EntryKind
 from zarrloader.store.schema import ROW, Field, sample_bytes
@@ -75,6 +76,22 @@ class ExportedRows:
             self, numbers=lambda: (np.setdiff1d(each, rows) for each in self.numbers()), count=self.count - len(rows)
         )
 
+    def in_given_types(self) -> ExportedRows:
+        return replace(self, fields=list(map(self.in_given_type, self.fields)))
+
+    def in_given_type(self, field: Field) -> Field:
+        """An added field with its integer or boolean type, if it is float64 only because of rows that are not exported.
+
+        The export is then the same before and after those rows are filled.
+        """
+        given = self.store.catalogue.given_types.get(field.name)
+        if given is None or field.dtype != np.float64 or field.layout != "dense":
+            return field
+        slabs = (slab for rows in self.numbers() for _, slab in slabs_of_rows(self.store, field, rows))
+        with np.errstate(invalid="ignore"):
+            fits = all((run.astype(given) == run).all() for slab in slabs for run in slab.runs())
+        return replace(field, dtype=np.dtype(given)) if fits else field
+
     def slabs(self, fields: Sequence[Field], expanded: Sequence[Field] = ()) -> Iterator[Slab]:
         """The rows as they are stored, in slabs. The size of a slab allows for making the ``expanded`` fields dense."""
         texts = [self.store.specs(each)[0].chunk_rows * _MOST_TEXT_CHUNKS for each in fields if each.kind == "text"]
@@ -90,7 +107,10 @@ class ExportedRows:
                     low = high
 
     def take(self, field: Field, rows: Array) -> Rows:
-        return Dense(rows) if field.name == ROW else self.store.take(field, rows)
+        if field.name == ROW:
+            return Dense(rows)
+        taken = self.store.take(stored := self.store.fields[field.name], rows)
+        return taken if field.dtype == stored.dtype else taken.converted(lambda values: values.astype(field.dtype))
 
     def _row_bytes(self, field: Field, rows: Array, is_expanded: bool) -> Array:
         if field.kind == "text":

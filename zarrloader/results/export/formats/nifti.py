@@ -105,8 +105,8 @@ def _rows_without_values(selection: ExportedRows) -> Array:
 
 
 def _slabs(store: Store, field: Field, row: int) -> Iterator[Array]:
-    """The row's values in the file's order, in which x varies fastest."""
-    order = _order(store, field, row)
+    """The row's values in their stored type and in the file's order, in which x varies fastest."""
+    field, order = store.fields[field.name], _order(store, field, row)
     assert order
     if shape_if_large(store, field, row) and (stored := row_in_chunks(store, field, row)):
         in_fortran_order = stored.transposed(order)._replace(reverse=True)

@@ -49,14 +49,15 @@ def shape_of(selection: ExportedRows, sample_shape: tuple[int, ...] = ()) -> tup
 
 def write_field(file: IO[bytes], selection: ExportedRows, field: Field) -> None:
     """Write a field as one array. Text gets a fixed width, since objects would be pickled. Missing text is empty."""
+    stored = selection.store.fields.get(field.name, field)
     if field.layout == "ragged":
         sample = _only_sample(selection, field)
         write_array(file, sample.sample_shape, sample.dtype, sample.runs())
     elif is_text(field):
         texts = (np.where(is_missing(values), "", values) for values in selection.values(field))
         write_array(file, shape_of(selection), np.dtype(f"U{max(1, selection.survey(field).longest)}"), texts)
-    elif field.layout == "dense" and is_large(sample_bytes(field.shape, field.dtype)):
-        rows = (take_or_stream(selection.store, field, row[None]) for row in chain.from_iterable(selection.numbers()))
+    elif field.layout == "dense" and is_large(sample_bytes(field.shape, stored.dtype)):
+        rows = (take_or_stream(selection.store, stored, row[None]) for row in chain.from_iterable(selection.numbers()))
         write_array(file, shape_of(selection, field.shape), field.dtype, (run for row in rows for run in row.runs()))
     else:
         write_array(file, shape_of(selection, field.shape), field.dtype, selection.values(field))
