@@ -256,6 +256,18 @@ def test_forecasts_open_with_their_times_and_coordinates(weather):
     assert repo.fields["either"].axes == (None, "level", "lat", "lon")
 
 
+@pytest.mark.parametrize("keys", [["past"], ["past", "target"]])
+def test_a_forecast_as_long_as_its_past_gets_a_notice_and_no_wrong_labels(weather, capsys, keys):
+    offsets = {"past": ("z", ["-6h", "0h"]), "target": ("z", ["6h", "12h"])}
+    repo = weather[1].map(lambda batch: {"y": batch["past"]}, offsets={key: offsets[key] for key in keys})
+    assert repo.fields["y"].axes == (None, "level", "lat", "lon")
+    assert capsys.readouterr().err.count(f"(('sample', '{keys[-1]}_offset', 'level', 'lat', 'lon'), values)") == 1
+
+    dims = ("sample", "target_offset", "level", "lat", "lon")
+    repo = repo.map(lambda batch: {"y": (dims, batch["past"])}, offsets=offsets, replace=True)
+    assert (repo.to_xarray().y.target_offset.values == np.array([6, 12], "m8[h]")).all()
+
+
 def test_results_name_their_own_axes(weather):
     source, repo = weather
 

@@ -5,7 +5,7 @@ If a function turns (lat, lon) into a result of the same sizes, that result lies
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from zarrloader.arrays import Array, Shape
 from zarrloader.batches.source import StoreSource
 from zarrloader.results.mapping.inputs import InputBatches
-from zarrloader.store.schema import is_encoded
+from zarrloader.store.schema import SAMPLE, is_encoded
 from zarrloader.store.store import Store
 from zarrloader.writing.comparing import are_same_values
 from zarrloader.writing.specs import DatasetGrid, FieldSpec, StaticSpec
@@ -29,6 +29,8 @@ class _ResultAxis(NamedTuple):
     labels: Array | None = None
     #: Whether this is the store's dimension of that name, complete and in its stored order.
     is_stored: bool = False
+    #: Whether this is an axis of offsets of which none lies ahead. A forecast of as many steps must not get its labels.
+    is_past: bool = False
 
     def equals(self, other: _ResultAxis) -> bool:
         if self.labels is None or other.labels is None:
@@ -36,10 +38,15 @@ class _ResultAxis(NamedTuple):
         return self.name == other.name and are_same_values(self.labels, other.labels)
 
 
-def with_axes(specs: Sequence[FieldSpec], inputs: InputBatches, store: Store) -> list[FieldSpec]:
-    """The specs with their axes named. ``store`` is the state that the results will be added to."""
+def with_axes(
+    specs: Sequence[FieldSpec], inputs: InputBatches, store: Store, tell: Callable[[str], None]
+) -> list[FieldSpec]:
+    """The specs with their axes named. ``store`` is the state that the results will be added to.
+
+    ``tell`` gets a notice for each result that has an axis whose name is in doubt.
+    """
     source = inputs.source
-    # Batches include earlier results by default. Those are consulted last, so that they do not make the axes ambiguous.
+    # Batches include added fields by default. Those are consulted last, so that they do not make the axes ambiguous.
     unasked = [key for key in source.fields if key in store.catalogue.added and key not in inputs.spec.needed]
     entries = [axes for key in source.fields if key not in unasked for axes in _axes_in_batch(source, key)]
     others = [axes for key in unasked for axes in _axes_in_batch(source, key)]
@@ -47,8 +54,16 @@ def with_axes(specs: Sequence[FieldSpec], inputs: InputBatches, store: Store) ->
     def axes_of(spec: FieldSpec) -> list[_ResultAxis]:
         if spec.axes:
             return _own_axes(spec, entries)
-        found = _inferred(spec.shape, entries)
-        return found if any(axis.name for axis in found) else _inferred(spec.shape, entries + others)
+        found = _inferred(spec.shape, alike := _alike(spec.shape, entries))
+        if not any(axis.name for axis in found):
+            found = _inferred(spec.shape, alike := _alike(spec.shape, entries + others))
+        if choices := _other_choices(found, alike):
+            tell(
+                f"The shape of the result {spec.name!r} does not show what all its axes mean, so not all are labelled. "
+                f"For an input's labels, return {' or '.join(choices)}, and for others a DataArray. "
+                "Pass replace=True to label a stored result."
+            )
+        return found
 
     return [_placed(spec, axes_of(spec), store) for spec in specs]
 
@@ -71,12 +86,14 @@ def _axes_in_batch(source: StoreSource, key: str) -> list[list[_ResultAxis]]:
     for axis, name in zip(source.selection(key).given, names_in_batch(source, key).values()):
         row.append(_ResultAxis(name, axis.size, axis.labels if name else None, is_stored=axis.chosen is None))
     if added := source.samples.added_axis(key):
-        return [[_ResultAxis(added[0], source.samples.rows_for(key), added[1]), *row], row]
+        name, offsets = added
+        is_past = offsets is not None and bool(offsets.astype(int).max() <= 0)
+        return [[_ResultAxis(name, source.samples.rows_for(key), offsets, is_past=is_past), *row], row]
     return [row]
 
 
-def _inferred(shape: Shape, entries: list[list[_ResultAxis]]) -> list[_ResultAxis]:
-    """Infer a result's axes from the inputs that have its shape, or else from those whose last sizes match best."""
+def _alike(shape: Shape, entries: list[list[_ResultAxis]]) -> list[list[_ResultAxis]]:
+    """The axes of the inputs that have a result's shape, or else the last axes of those that match it best."""
 
     def ending_like(length: int) -> list[list[_ResultAxis]]:
         endings = (axes[len(axes) - length :] for axes in entries if len(axes) >= length)
@@ -85,12 +102,28 @@ def _inferred(shape: Shape, entries: list[list[_ResultAxis]]) -> list[_ResultAxi
     alike = [axes for axes in entries if tuple(axis.size for axis in axes) == shape]
     for length in range(len(shape), _FEWEST_TRAILING_AXES - 1, -1):
         alike = alike or ending_like(length)
+    return alike
+
+
+def _inferred(shape: Shape, alike: list[list[_ResultAxis]]) -> list[_ResultAxis]:
+    """A result's axes, named wherever the inputs that are like it leave no doubt."""
     named = []
     for axes in zip(*alike):
         # An input that has no name for an axis does not contradict the others.
         first, *others = [axis for axis in axes if axis.name] or axes[:1]
-        named.append(first if all(map(first.equals, others)) else _ResultAxis(None, first.size))
+        named.append(first if all(map(first.equals, others)) and not first.is_past else _ResultAxis(None, first.size))
     return [*(_ResultAxis(None, size) for size in shape[: len(shape) - len(named)]), *named]
+
+
+def _other_choices(found: list[_ResultAxis], alike: list[list[_ResultAxis]]) -> list[str]:
+    """What the function would return to get the axes of each input that has a name which ``found`` lacks."""
+    choices = []
+    for axes in alike:
+        names = [None] * (len(found) - len(axes)) + [axis.name for axis in axes]
+        if any(name and not axis.name for name, axis in zip(names, found)):
+            dims = (name or axis.name or f"dim_{number}" for number, (name, axis) in enumerate(zip(names, found), 1))
+            choices.append(f"({(SAMPLE, *dims)}, values)")
+    return list(dict.fromkeys(choices))
 
 
 def _own_axes(spec: FieldSpec, entries: list[list[_ResultAxis]]) -> list[_ResultAxis]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,7 @@ class _MapRun:
         self._task = MapTask.of(self._inputs, list(self._results.types), self._store)
         self._own = OwnCall(self._storage, self._task, self._inputs.count // self._inputs.ranks.world_size)
         self._others = OtherCalls(self._storage)
+        self._tell = cache(notice)  # each notice is given once
         self._usable = UsableCalls(self._task, runner, self._others)
         #: A mask of the batches whose results are in the store, and the editions of the fields for which that was
         #: found.
@@ -195,7 +196,7 @@ class _MapRun:
             given.replaced_whole = stored.replaceable_whole()
         if not self._may_replace or given.lacking(self._store):
             stored.take_over_types(but=given.replaced_whole)
-        given.specs = with_axes(list(self._runner.specs.values()), self._inputs, self._store)
+        given.specs = with_axes(list(self._runner.specs.values()), self._inputs, self._store, self._tell)
         given.first = first().slab
         return given
 
