@@ -270,7 +270,7 @@ def test_a_wrong_table_is_refused_by_name(recordings, table, message):
         ({"shape": (8, 8, 8), "per_row": 2**40}, {}, "an epoch may have"),
         ({"shape": (8, 8, 8), "per_row": 2, "at": pd.DataFrame()}, {}, "per_row has no meaning"),
         ({"shape": (8, 8, 8)}, {"fields": "label"}, "needs a field of arrays"),
-        ({"shape": (8, 8, 8)}, {"sequence": 2}, "different kinds of sample"),
+        ({"shape": (8, 8, 8)}, {"sequence": 2}, "different kinds of sample.*cut them in a sample_transform"),
         ({"shape": (8, 8, 8)}, {"stride": 2}, "need sequence or offsets"),
         ({"shape": (8, 8, 8)}, {"features": {"image": {1: [0, 1]}}}, "patch cuts along it too"),
     ],
@@ -334,3 +334,10 @@ def test_worker_processes_transform_patches_as_threads_do(scans):
         return sample | {"image": np.flip(sample["image"], rng.integers(3))}
 
     same_bits(*(_epoch(scans, sample_transform=flip, processes=count)["image"] for count in (0, 2)))
+
+
+def test_where_on_a_column_of_the_table_says_to_filter_the_table(tmp_path):
+    repo = zl.write({"signal": np.ones((2, 20))}, tmp_path / "repo")
+    events = pd.DataFrame({"_row": [0, 1], "axis0": [0, 5], "label": ["left", "right"]})
+    with pytest.raises(zl.ZarrloaderError, match="label is a column of the table in at=. Filter that table"):
+        repo.loader(patch=zl.Patches((4,), at=events), where="label=left")

@@ -82,12 +82,13 @@ def refuse_pairs_without_meaning(request: LoaderRequest, with_new_axis: Iterable
     kinds = [option for option in KINDS if getattr(request, option) is not None]
     has_several_rows = kinds not in ([], ["patch"])
     sparse = [field.name for field in with_new_axis if field.layout == "sparse" and request.sparse]
+    way_on = " For patches of several rows, leave patch out and cut them in a sample_transform." * ("patch" in kinds)
     refusals = {
         "balance and weights both say how often a row is drawn. Give one of them.": len(drawn_by) > 1,
         f"With {''.join(drawn_by)}, rows are drawn at random, so it cannot go with shuffle=False.": (
             drawn_by and request.shuffle is not None and not request.shuffle
         ),
-        f"{' and '.join(kinds)} are different kinds of sample. Give one of them.": len(kinds) > 1,
+        f"{' and '.join(kinds)} are different kinds of sample. Give one of them.{way_on}": len(kinds) > 1,
         "stride, series, time and gaps need sequence or offsets, which give a sample several rows.": (
             not has_several_rows and (request.stride != 1 or request.series is not None or request.time or request.gaps)
         ),

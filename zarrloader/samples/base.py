@@ -15,7 +15,7 @@ import numpy as np
 
 from zarrloader.arrays import Array
 from zarrloader.errors import Outdated, StoreError, UsageError
-from zarrloader.manifest.conditions import matching
+from zarrloader.manifest.conditions import fields_of, matching
 from zarrloader.manifest.labels import read_labels
 from zarrloader.manifest.split_view import SplitView
 from zarrloader.order.epochs import Epoch, ShuffledEpoch
@@ -298,6 +298,12 @@ class Samples(SplitView):
         members = self.split.members
         if not self._conditions:
             return members
+        for name in set(fields_of(self._conditions)).intersection(self.listed_keys(self.options)):
+            if name not in self.store.fields:
+                raise UsageError(
+                    f"where chooses stored rows, and {name} is a column of the table in at=. Filter that table "
+                    f"instead, as in Patches(shape, at=table[table[{name!r}] == ...])."
+                )
         mask = matching(self.store, self._conditions, 0, members.end, True, whole_periods=not self.as_in_format_2)
         mask &= members.mask(0, members.end)
         if not mask.any():
