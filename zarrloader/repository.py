@@ -388,8 +388,7 @@ class Repository:
             The manifest, as ``Repository.manifest`` takes it. The loader keeps the version that it opened.
         fields : str or list of str, optional
             The default is all fields but text, times, ``source_file`` and ``source_row``, or text and times if there
-            is nothing else. The results of ``map`` come only if they are named here. So does a static variable, which
-            has no batch axis.
+            is nothing else. A static variable comes only if it is named here, and has no batch axis.
         shuffle : bool, optional
             By default, splits named test, eval, val and the like come in store order, and others are shuffled.
         seed : int, optional

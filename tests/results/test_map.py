@@ -11,7 +11,6 @@ import xarray as xr
 
 import zarrloader as zl
 from tests.support import same_values, small_write
-from zarrloader.adapters.conversion import as_tuples
 
 X = np.random.default_rng(0).standard_normal((200, 4)).astype("f4")
 ROWS = np.arange(len(X))
@@ -24,19 +23,6 @@ def repo(tmp_path):
 
 def stored(repo, name):
     return repo.read(slice(None), name)[name]
-
-
-def test_a_loader_gives_results_only_if_they_are_named(repo, tmp_path):
-    def keys(repo, **options):
-        return list(next(iter(repo.loader(**options))))
-
-    repo = repo.add_fields({"added": np.where(ROWS < 9, np.nan, ROWS)}, rows=slice(None))
-    repo = repo.map(lambda batch: {"y": batch["odd"] + 1, "added": batch["odd"]}, replace=True)
-    assert keys(repo) == keys(zl.ingest(repo.path, tmp_path / "copy")) == ["x", "odd", "added"]
-    assert keys(repo, fields=["x", "y"]) == ["x", "y"]
-    with pytest.raises(zl.ZarrloaderError, match="no 'y'.*results of map.*fields="):
-        as_tuples(repo.loader().__stream__().spec, "y", None)
-    assert "y" in keys(repo.add_fields({"y": [7]}, rows=[0], replace=True))
 
 
 def test_results_land_on_their_rows_from_the_calling_thread_in_store_order(repo):

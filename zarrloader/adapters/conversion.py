@@ -127,10 +127,7 @@ def names_in(keys: Keys | None) -> list[str]:
 def _require(names: list[str], present: Batch | list[str]) -> None:
     for name in names:
         if name not in present:
-            raise UsageError(
-                f"The loader's batches have no {name!r}. {suggest(name, present)} "
-                "Text, times and the results of map come only if the loader's fields= names them."
-            )
+            raise UsageError(f"The loader's batches have no {name!r}. {suggest(name, present)}")
 
 
 def _pick(batch: Batch, keys: Keys) -> Any:

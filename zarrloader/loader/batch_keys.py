@@ -25,11 +25,9 @@ def named_fields(
     both kinds themselves, so they are left out of the result.
     """
     if names is None:
-        # Without the results of `map`, a script's second run gets the same batches as its first.
-        left_out = (*PROVENANCE, *store.catalogue.mapped)
-        usual = [field for field in store.training_fields() if field.name not in left_out]
+        usual = store.training_fields()
         if not usual and not own:  # text and times come by default only where there is nothing else
-            usual = [field for field in store.fields.values() if field.name not in left_out]
+            usual = [field for field in store.fields.values() if field.name not in PROVENANCE]
         return {field.name: field for field in usual if field.name not in own and field not in own.values()}, {}
     fields, statics = {}, {}
     for name in [names] if isinstance(names, str) else names:

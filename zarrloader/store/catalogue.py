@@ -35,7 +35,7 @@ DOCUMENTS, MANIFESTS = "_catalogue", "manifests"
 UNPUBLISHED = f"{DOCUMENTS}/appending"
 _POLL_SECONDS = 0.1
 #: The keys that a catalogue's document has only if they are not empty.
-_OPTIONAL_KEYS = ("given_types", "mapped")
+_OPTIONAL_KEYS = ("given_types",)
 _GROUP: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
@@ -68,8 +68,6 @@ class Catalogue:
     added: tuple[str, ...] = ()
     #: The integer or boolean type in which an added field's values came. Missing rows may have made the field float64.
     given_types: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: The added fields that only ``map`` has written. A loader gives them only if they are named.
-    mapped: tuple[str, ...] = ()
     #: The catalogues from before each change of fields, oldest first.
     earlier: tuple[EarlierCatalogue, ...] = ()
     #: The arrays that have been replaced, and that only the ``earlier`` catalogues still use.
@@ -149,7 +147,6 @@ class Catalogue:
             data["sources"],
             tuple(data.get("added", ())),
             data.get("given_types", {}),
-            tuple(data.get("mapped", ())),
             tuple(EarlierCatalogue(**item) for item in data.get("earlier", ())),
             tuple(map(array, data.get("retired", ()))),
             Erasure(**erasure | {"conditions": tuple(erasure.get("conditions", ()))}),

@@ -160,7 +160,7 @@ class Store:
         return list({field.name: field for field in fields}.values())
 
     def training_fields(self) -> list[Field]:
-        """The fields that a model can take: all except text, times, ``source_file`` and ``source_row``."""
+        """The fields that a loader gives by default: all except text, times, ``source_file`` and ``source_row``."""
         return [f for f in self.fields.values() if f.kind not in ("text", "time") and f.name not in PROVENANCE]
 
     def specs(self, field: Field) -> list[ArraySpec]:

@@ -61,7 +61,6 @@ def commit_rows(
     snapshot = Snapshot(written.rows, data_id(written.fields, written.arrays))
     before = base.catalogue if base else Catalogue({}, {}, written.chunk_rows, written.shard_rows, (), "")
     origins = [before, *copied]
-    of_others = {name for each in origins for name in each.fields if name not in each.mapped}
     catalogue = replace(
         before,
         fields=written.fields,
@@ -70,9 +69,6 @@ def commit_rows(
         sources=document_key(listed),
         added=tuple(dict.fromkeys(name for each in origins for name in each.added)),
         given_types={name: dtype for each in origins for name, dtype in each.given_types.items()},
-        mapped=tuple(
-            name for name in written.fields if name not in of_others and any(name in each.mapped for each in origins)
-        ),
         erasure=before.erasure.with_rows(np.asarray(erased, np.int64)),
     )
 
@@ -98,12 +94,10 @@ def commit_rows(
         _settle_after_commit(transaction)
 
 
-def commit_fields(
-    transaction: Transaction, written: WrittenShards, given_types: dict[str, str], by_map: bool
-) -> list[str]:
+def commit_fields(transaction: Transaction, written: WrittenShards, given_types: dict[str, str]) -> list[str]:
     """Commit new fields, which replace any stored fields of the same names. Return the names that have changed.
 
-    ``given_types`` becomes the catalogue's, and ``by_map`` says whether the values are results of ``map``.
+    ``given_types`` becomes the catalogue's.
     """
     assert transaction.base is not None
     before = transaction.base.catalogue
@@ -122,7 +116,6 @@ def commit_fields(
     arrays = {path: spec for path, spec in before.arrays.items() if path not in retired and path not in changed}
     arrays |= {spec.path: spec for field in changed.values() for spec in _arrays_of(field, written.arrays)}
     fields = dict(sorted((before.fields | changed).items(), key=lambda item: item[0] in PROVENANCE))
-    mapped = [*before.mapped, *(name for name in changed if name not in before.fields)]
     catalogue = replace(
         before,
         fields=fields,
@@ -130,7 +123,6 @@ def commit_fields(
         history=(*before.history, Snapshot(written.rows, data_id(fields, arrays))),
         added=tuple(dict.fromkeys([*before.added, *changed])),
         given_types=given_types,
-        mapped=tuple(name for name in mapped if by_map or name not in changed),
         earlier=(*before.earlier, EarlierCatalogue(len(before.history), before.key)),
         retired=(*before.retired, *retired.values()),
     )

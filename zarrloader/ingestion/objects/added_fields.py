@@ -104,7 +104,7 @@ def commit_given(
         spec.name: spec.dtype.name for spec, field in zip(new, fields) if not field.keeps
     }
     types = {name: dtype for name, dtype in types.items() if np.dtype(dtype).kind in "biu"}
-    return commit_fields(transaction, write_shards(transaction, geometry, stream, executors), types, given.is_from_map)
+    return commit_fields(transaction, write_shards(transaction, geometry, stream, executors), types)
 
 
 def require_fitting(given: GivenValues, base: Store, may_replace: bool) -> None:
@@ -233,7 +233,7 @@ def _plan(spec: FieldSpec, given: GivenValues, base: Store, may_replace: bool) -
     own_type = spec.dtype
     new = _changed(spec, given, base, may_replace) if spec.name in base.fields else _NewField(spec, Cast())
     lacking, spec = given.lacking(base), replace(new.spec, edition=base.catalogue.next_edition(spec.name))
-    if new.keeps and given.is_from_map and _regains_type(own_type, spec.name, given, base):
+    if new.keeps and given.comes_in_parts and _regains_type(own_type, spec.name, given, base):
         return _NewField(replace(spec, dtype=own_type), Cast(), keeps=True)
     if new.keeps or not lacking:
         return replace(new, spec=spec)
@@ -241,7 +241,7 @@ def _plan(spec: FieldSpec, given: GivenValues, base: Store, may_replace: bool) -
     if spec.source_nonzeros is None and spec.dtype.kind in "biu" and not spec.is_ragged:
         spec = replace(spec, dtype=np.dtype(np.float64))
         outcome = "are NaN, so it is stored as float64"
-    if not given.is_from_map:
+    if not given.comes_in_parts:
         notice(f"{spec.name} is not given for {plural(lacking, 'row')}. Those {outcome}.")
     return _NewField(spec, Cast(advice=" exactly, which it needs to hold NaN. Give every row, or give it as text."))
 

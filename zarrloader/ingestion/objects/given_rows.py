@@ -48,8 +48,8 @@ class GivenValues:
     row_count_error: SourceError | None = None
     #: The stored fields of which no old value is to stay. Their rows that are not given become missing.
     replaced_whole: frozenset[str] = frozenset()
-    #: Whether the caller is ``map``. It fills one split after another, so rows without a value are no surprise.
-    is_from_map: bool = False
+    #: Whether the caller fills the fields one split after another, so that rows without a value are no surprise.
+    comes_in_parts: bool = False
 
     def replaces_whole(self, name: str, store: Store) -> bool:
         """Whether none of the field's stored values would stay, given that replacing is allowed."""

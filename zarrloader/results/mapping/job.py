@@ -191,7 +191,7 @@ class _MapRun:
 
         ``first`` gives the first ones, and is called after their types are final.
         """
-        stored, given = self._stored_results(), GivenValues([], has_value, {}, is_from_map=True)
+        stored, given = self._stored_results(), GivenValues([], has_value, {}, comes_in_parts=True)
         if self._may_replace and given.lacking(self._store):
             given.replaced_whole = stored.replaceable_whole()
         if not self._may_replace or given.lacking(self._store):
