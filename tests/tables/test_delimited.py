@@ -43,7 +43,7 @@ FORMS = {
     "Windows": saved().encode("cp1252"),
     "old Mac": saved(ending="\r").encode(),
     "Unicode text": saved("\t").encode("utf-16"),
-    "all quoted": saved(quoting=csv.QUOTE_ALL).encode(),
+    "all quoted": saved(quoting=csv.QUOTE_ALL, changes={"NA": ""}).encode(),
     "German": saved(";", changes=GERMAN).encode("cp1252"),
     "American": saved(changes=AMERICAN | {"": "#N/A"}).encode(),
     "hint": f"sep=|\r\n{saved('|')}".encode(),

@@ -266,7 +266,7 @@ def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], ori
             return np.array_equal(_durations(cells, origin), store.dense(field, rows), equal_nan=True)
         if rows.max() < store.rows:
             differs = differs_from_stored(store, field, rows, cells, origin) & ~np.isin(rows, store.erased)
-            # Reading a cell strips its spaces and takes NA for missing, so the stored texts get the same treatment.
+            # Reading a cell strips its spaces and may take NA for missing, so the stored texts get the same treatment.
             if field.kind in ("text", "category"):
                 texts = store.decode(field, store.dense(field, rows[differs])).tolist()
                 return list(map(_as_a_cell, texts)) == [_as_a_cell(cells[n]) for n in np.flatnonzero(differs)]

@@ -82,7 +82,9 @@ class Recipe:
     unlabelled: tuple[str, ...] = ()
     #: Whether decoding takes default fill values and values outside the valid range for missing.
     masks_invalid: bool = True
-    #: The integer variables in which such missing values were found.
+    #: Whether NA is missing even in quotes or among codes, as it is in the repositories of version 0.1.0.
+    na_is_missing: bool = False
+    #: The integer variables in which decoding found missing values.
     with_gaps: tuple[str, ...] = ()
     #: With two sample axes, ``series`` and ``steps`` name the fields that say which series and step a row is.
     series: str | None = None
@@ -93,6 +95,11 @@ class Recipe:
     settled_folds: Mapping[str, Fold] = field(default_factory=dict)
     #: None unless the named variables lie in separate files. Then it names the files that are paired with all others.
     shared_files: tuple[str, ...] | None = None
+
+    @property
+    def missing_cells(self) -> tuple[str, ...]:
+        """The cells that are missing in every column of a label table, besides the empty ones."""
+        return (*self.missing, "NA") if self.na_is_missing else self.missing
 
     @property
     def pairs_files(self) -> bool:
@@ -151,7 +158,7 @@ class Recipe:
             key: {name: tuple(axes) for name, axes in recorded.get(key, {}).items()}
             for key in ("folds", "settled_folds")
         }
-        return cls(**{"decode": False, "masks_invalid": False, **recorded, **lists, **folds})
+        return cls(**{"decode": False, "masks_invalid": False, "na_is_missing": True, **recorded, **lists, **folds})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
         """Return the recipe for an append: the options that were given, and those of ``earlier`` for the rest."""
@@ -169,6 +176,7 @@ class Recipe:
             encoding=self.encoding or earlier.encoding,
             decode=earlier.decode if self.decode is None else self.decode,
             masks_invalid=earlier.masks_invalid,
+            na_is_missing=earlier.na_is_missing,
             with_gaps=earlier.with_gaps,
             features=self.features or earlier.features,
             raw=self.raw or earlier.raw,

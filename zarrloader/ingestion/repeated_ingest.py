@@ -113,6 +113,7 @@ def _other_recipe(
     """Compare the options. Two spellings count as the same if they give the same recipe, as a printed guess does."""
     if record.options and record.options.get("recipe") == request.options()["recipe"]:
         return None
+    request = request.with_recipe(na_is_missing=record.recipes[0].na_is_missing)
     first = {source.path for source in record.sources if source.recipe == 0}
     found = replace(found, sources=tuple(source for source in found.sources if source.name in first) or found.sources)
     try:

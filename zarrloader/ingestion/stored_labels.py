@@ -158,14 +158,14 @@ def _require_equal(joined: _LabelsOfFiles, request: IngestRequest, store: Store)
         if not labels.by_row:
             cells = [cells[number] for number in file_of_row.tolist()]
         origin = f"{labels.origin}, column {column}"
-        differs = differs_from_stored(store, field, rows, cells, origin, request.recipe.missing)
+        differs = differs_from_stored(store, field, rows, cells, origin, request.recipe.missing_cells)
         # The field was corrected with ``add_fields``, so a table that has the original values is right too.
         if field.name in store.catalogue.added:
             for earlier, start, stop in as_first_written(store, rows):
                 if first_field := earlier.fields.get(field.name):
                     at = slice(start, stop)
                     differs[at] &= differs_from_stored(
-                        earlier, first_field, rows[at], cells[at], origin, request.recipe.missing
+                        earlier, first_field, rows[at], cells[at], origin, request.recipe.missing_cells
                     )
         if len(differing := np.flatnonzero(differs)):
             first = differing[0]
@@ -228,5 +228,7 @@ def differs_from_stored(
         return np.ones(len(rows), bool)
     if given.dtype.kind == stored.dtype.kind == "f":
         given = given.astype(stored.dtype)  # --dtype may have rounded them
+    if wanted == TEXT:  # --dtype may have kept NA
+        given = np.where(stored == np.array(cells, TEXT), stored, given)
     both_missing = (given != given) & (stored != stored)
     return (given != stored) & ~both_missing

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +13,10 @@ from zarrloader.arrays import TEXT, Array, DType
 from zarrloader.tables.cells import (
     ISO_TIMES,
     LOCAL_DATE,
-    MISSING,
     MOST_EXAMPLES,
+    NA,
     NO_VALUE,
+    QUOTED_NA,
     THOUSANDS,
     TRUE,
     CellSurvey,
@@ -51,6 +52,8 @@ class CellFormat(NamedTuple):
     fits: int = 0
     #: This is always empty. It lets callers treat a ``CellFormat`` and an ``ArrowSurvey`` alike.
     shape: tuple[int, ...] = ()
+    #: What an NA without quotes is in a column of text. It is unexpected among codes whose survey found none.
+    bare_na: Literal["missing", "text", "unexpected"] = "missing"
 
     def allows(self, cells: CellSurvey) -> bool:
         """Whether the surveyed cells can all be read in this format."""
@@ -173,7 +176,10 @@ def convert(strings: Any, format: CellFormat) -> Array:
     if format == AS_INTEGERS:
         return pc.ascii_ltrim(trimmed(strings), "+").cast(pa.int64()).to_numpy()
     if not fits:
-        return _without(strings, MISSING).to_numpy(zero_copy_only=False)
+        if format.bare_na == "unexpected" and pc.any(pc.equal(strings, NA)).as_py():
+            raise ValueError("NA may be a code")
+        texts = _without(strings, [""] if format.bare_na == "text" else ["", NA])
+        return pc.if_else(pc.equal(texts, QUOTED_NA), NA, texts).to_numpy(zero_copy_only=False)
     cells = _without(trimmed(strings), NO_VALUE)
     if fits & PossibleTypes.LOCAL_DATE:
         return _local_times(cells, day_first=bool(fits & PossibleTypes.DAY_FIRST)).astype(format.dtype)

@@ -70,14 +70,19 @@ class CellTraits(IntFlag):
     WORD = auto()
     #: Text that looks equal to other text but is not, such as text with a space at its end.
     UNTIDY = auto()
+    #: NA without quotes, a code such as DE, and a word that is unlike such codes.
+    BARE_NA = auto()
+    CODE = auto()
+    NO_CODE = auto()
 
 
 _ANYTHING = (1 << len(PossibleTypes)) - 1
 ISO_TIMES = PossibleTypes.DAY | PossibleTypes.SECOND | PossibleTypes.MICROSECOND | PossibleTypes.NANOSECOND
-#: These cells are missing in every column.
-MISSING = ["", "NA"]
+#: R writes a missing value as NA, but that is Namibia's code too. The parser drops quotes, so a "NA" that has them is
+#: first rewritten as ``QUOTED_NA``.
+NA, QUOTED_NA = "NA", "NA\x1e"
 #: These cells are missing in a column whose other cells are numbers, times or flags.
-NO_VALUE = [*MISSING, "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "NaT", "\\N"]
+NO_VALUE = ["", NA, QUOTED_NA, "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "NaT", "\\N"]
 NO_VALUE += ["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!"]
 #: These often stand for a missing value too, in any letter case, but only the user can say so.
 PLACEHOLDERS = ["?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "...", ":"]
@@ -194,6 +199,11 @@ class CellSurvey(NamedTuple):
         return self.values > self.words and (are_few or bool(self.seen & CellTraits.FRACTION))
 
     @property
+    def may_be_codes(self) -> bool:
+        """Whether nothing rules out a column of codes such as DE or EMEA, among which NA could be a code too."""
+        return not (self.values or self.seen & (CellTraits.NO_CODE | CellTraits.PADDED))
+
+    @property
     def is_surely_text(self) -> bool:
         """Whether the column is text whatever its further cells hold, so that they need not be surveyed."""
         is_wordy = self.seen & CellTraits.WORD and self.words > max(_FEW_WORDS, self.values)
@@ -300,6 +310,7 @@ def _classify(cells: Any) -> tuple[Array, Array]:
     fits = np.where(is_gap, _ANYTHING, 0).astype(np.uint32)
     seen = np.where(is_gap, CellTraits.GAP, CellTraits.VALUE).astype(np.uint16)
     seen[as_mask(pc.equal(cells, "None"))] |= np.uint16(CellTraits.NONE)
+    seen[as_mask(pc.equal(cells, NA))] |= np.uint16(CellTraits.BARE_NA)
     lengths = pc.binary_length(cells).fill_null(0).to_numpy()
 
     def matching(pattern: str, among: Array) -> Array:
@@ -334,7 +345,10 @@ def _classify(cells: Any) -> tuple[Array, Array]:
         seen[found] |= np.uint16(signs)
     words = np.flatnonzero(ClassifiedCells(fits, seen).is_word)
     is_placeholder = as_mask(pc.is_in(pc.ascii_lower(cells.take(words)), pa.array(PLACEHOLDERS)))
-    seen[words[~is_placeholder]] |= np.uint16(CellTraits.WORD)
+    words = words[~is_placeholder]
+    seen[words] |= np.uint16(CellTraits.WORD)
+    seen[words[matching("^([A-MO-Z][A-Z]|N[A-NP-Z])$", words)]] |= np.uint16(CellTraits.CODE)  # NO is mostly an answer
+    seen[words[~matching("^([A-Z]{2,5}|(?i:others?))$", words)]] |= np.uint16(CellTraits.NO_CODE)
     return fits, seen
 
 

@@ -16,7 +16,7 @@ from zarrloader.arrays import TEXT, DType
 from zarrloader.tables import cell_formats
 from zarrloader.tables.arrow_columns import ArrowSurvey
 from zarrloader.tables.cell_formats import AS_INTEGERS, AS_NUMBERS, AS_TEXT, CellFormat
-from zarrloader.tables.cells import MOST_EXAMPLES, CellSurvey, CellTraits, PossibleTypes
+from zarrloader.tables.cells import MOST_EXAMPLES, NA, CellSurvey, CellTraits, PossibleTypes
 from zarrloader.tables.table import RecordedChoices, RequestedTypes, SuggestedOptions, TableFile, UnclearTable
 from zarrloader.text import listing, plural
 
@@ -101,15 +101,34 @@ class ColumnTypes:
         """The format of a column of delimited text."""
         how = self._chosen[name]
         assert isinstance(how, CellFormat)
-        return how
+        if how is not AS_TEXT:
+            return how
+        cells, dtype = self._cell_surveys[name], self._requested.dtypes.get(name)
+        are_codes = cells.may_be_codes and cells.seen & CellTraits.CODE
+        are_words = not (cells.values or cells.seen & CellTraits.PADDED)
+        if _na_in(name) in self._earlier or (dtype == "text" and are_words) or (dtype == "category" and are_codes):
+            return how._replace(bare_na="text")
+        return how._replace(bare_na="unexpected") if are_codes else how
+
+    def _require_clear_na(self, taken: Collection[str]) -> None:
+        with_na = (name for name, cells in self._cell_surveys.items() if cells.seen & CellTraits.BARE_NA)
+        if names := tuple(name for name in with_na if name in taken and self.cell_format(name).bare_na == "unexpected"):
+            raise UnclearTable(
+                f"In {listing(names, 4)}, NA stands among codes of two letters. It could be a code too, such as "
+                "Namibia's, or a missing value.",
+                [
+                    SuggestedOptions("If it is a code", categories=names),
+                    SuggestedOptions("If it is missing", missing=(NA,)),
+                ],
+            )
 
     def require_no_stray_words(self, taken: Collection[str]) -> None:
-        """Stop if a few odd cells would turn a column of numbers into classes, and suggest options."""
+        """Stop if a few odd cells would turn a column of numbers into classes, or if NA may be a code."""
         texts = (name for name in self._cell_surveys if name in taken and self._chosen[name] is AS_TEXT)
         stray = {name: self._cell_surveys[name] for name in texts if name not in self._requested.texts}
         stray = {name: cells for name, cells in stray.items() if cells.has_stray_words and cells.examples}
         if not stray:
-            return
+            return self._require_clear_na(taken)
         (name, cells), *others = stray.items()
         first, more = cells.examples[0], f" The same holds for {listing(dict(others), 4)}." if others else ""
         cause = (
@@ -151,7 +170,7 @@ class ColumnTypes:
         """How one table's column is to be read."""
         own = table.columns.get(name)
         if not isinstance(own, ArrowSurvey) or name not in self._arrow_surveys:
-            return self._chosen[name]
+            return self.cell_format(name) if name in self._cell_surveys else self._chosen[name]
         everywhere = self._arrow_type(name)
         # Each table keeps the type of its own values. The planner checks later that the types can be joined.
         element = everywhere.element if own.element is None else own.element
@@ -182,10 +201,12 @@ class ColumnTypes:
 
     @property
     def formats(self) -> RecordedChoices:
-        """The decimal mark and the order of dates that were found. The store records them, so appends read alike."""
+        """The decimal mark, the order of dates and the meaning of NA. The store records them, so appends read alike."""
         found = {}
         for name, cells in self._cell_surveys.items():
             how = self.cell_format(name)
+            if how.bare_na == "text":
+                found[_na_in(name)] = "text"
             if how.fits & PossibleTypes.LOCAL_DATE and cells.seen & CellTraits.VALUE:
                 found[_dates_of(name)] = "DAY_FIRST" if how.fits & PossibleTypes.DAY_FIRST else "MONTH_FIRST"
             if cells.seen & (CellTraits.POINT | CellTraits.COMMA) and how.fits in (
@@ -287,3 +308,7 @@ def _has_numbers_with_signs(cells: CellSurvey) -> bool:
 
 def _dates_of(column: str) -> str:
     return f"dates of {column}"
+
+
+def _na_in(column: str) -> str:
+    return f"NA in {column}"

@@ -76,6 +76,9 @@ class Delimited(TableFile):
         self.delimiter, self.has_header, self._names = dialect.delimiter, bool(header.lines), _distinct(header.names)
         dialect = dialect.with_spacing_of(head.lines)
         self._lines = _row_lines(dialect, header)
+        # A program that quotes even a plain word, as R does, leaves NA without quotes only for a missing value.
+        quoted_word = re.compile(r'(^|{0}) ?"[A-Za-z]+"({0}|$)'.format(re.escape(dialect.delimiter)))
+        self._quotes_texts = any('"' in line.text and quoted_word.search(line.text) for line in head.lines)
         self.notices = [f"{url} {remark}" for remark in header.remarks]
         self.skipped_by_option = header.skipped_by_option
         self.sentinels = {self._names[column]: number for column, number in head.sentinels().items()}
@@ -189,7 +192,8 @@ class Delimited(TableFile):
 
     def _survey(self, file: OpenSource, text: bytes, page: Page) -> None:
         """Add a page's cells to the surveys of the columns that are not yet known to be text."""
-        undecided = [name for name, each in self.columns.items() if not each.is_surely_text] or self._names[:1]
+        undecided = [name for name, each in self.columns.items() if not each.is_surely_text or each.may_be_codes]
+        undecided = undecided or self._names[:1]
         strings = self._parse(file, text, page, dict.fromkeys(undecided, pa.string())) if page.rows else {}
         numbers = cache(lambda: self._line_numbers(text, page))
         self.columns |= cell_formats.extend_surveys(
@@ -247,6 +251,11 @@ class Delimited(TableFile):
         if page.has_other_lines:
             rows = self._lines.rows_only(text)
         rows = dialect.normalised(rows)
+        if dialect.has_quotes and not (self._options.na_is_missing or cells.NA in missing) and b'"' in rows:
+            inside_a_cell = rb"[^%b\r\n]" % re.escape(dialect.separator).encode()
+            rows = re.sub(rb'"NA"(?<!%b"NA")(?!%b)' % (inside_a_cell, inside_a_cell), cells.QUOTED_NA.encode(), rows)
+        if (self._quotes_texts or self._options.na_is_missing) and b"NA" in rows:
+            missing = (*missing, cells.NA)
         parsing = csv.ParseOptions(
             delimiter=dialect.separator,
             quote_char='"' if dialect.has_quotes else False,

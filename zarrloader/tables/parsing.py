@@ -38,11 +38,13 @@ def parse_columns(
     missing: Collection[str] = (),
     delimiter: str = "",
     places: Sequence[str] = (),
+    dtypes: Mapping[str, str] | None = None,
 ) -> ParsedColumns:
     """Parse the columns of one table together, so that one column can show the decimal mark of another.
 
     ``missing`` has further spellings of a missing value, and ``places`` has the ``Line.place`` of each row. A stray
-    word among numbers raises ``UnclearTable``, even if numbers are wanted.
+    word among numbers raises ``UnclearTable``, even if numbers are wanted. So does NA among codes, unless ``dtypes``
+    settles it. A caller that has no ``--dtype`` leaves that out, and such an NA is then a code.
     """
     import pyarrow as pa
 
@@ -58,7 +60,9 @@ def parse_columns(
     surveyed = cell_formats.extend_surveys(dict.fromkeys(strings, cells.CellSurvey()), strings, place)
     stored = {name: dtype for name, dtype in (wanted or {}).items() if dtype is not None}
     texts = frozenset(name for name, dtype in stored.items() if dtype == TEXT)
-    types = ColumnTypes({origin: TextColumns(surveyed, delimiter)}, RequestedTypes(texts=texts, stored=stored), {})
+    dtypes = dict.fromkeys(columns, "category") if dtypes is None else dtypes
+    requested = RequestedTypes(texts=texts, stored=stored, dtypes=dtypes)
+    types = ColumnTypes({origin: TextColumns(surveyed, delimiter)}, requested, {})
     types.require_no_stray_words(columns)
     values = {name: cell_formats.convert(column, types.cell_format(name)) for name, column in strings.items()}
     return ParsedColumns(values, list(types.notices(columns)))

@@ -37,6 +37,8 @@ class TableOptions(NamedTuple):
     missing: tuple[str, ...] = ()
     #: The columns that have a ``--dtype``. A word in such a column is no reason to stop.
     with_dtype: frozenset[str] = frozenset()
+    #: Whether NA is missing in delimited text even in quotes or among codes.
+    na_is_missing: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class RequestedTypes:
     stored: Mapping[str, DType] = field(default_factory=dict)
     #: The columns that must be ragged, or bytes, even if these tables alone would not make them so.
     ragged: frozenset[str] = frozenset()
+    #: The ``--dtype`` of each column that has one.
+    dtypes: Mapping[str, str] = field(default_factory=dict)
 
 
 class SuggestedOptions(NamedTuple):
@@ -65,13 +69,18 @@ class SuggestedOptions(NamedTuple):
     #: The columns to keep as text, and those to take as numbers.
     texts: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        columns = {"text": self.texts, "float64": self.numbers, "category": self.categories}
+        return {name: dtype for dtype, names in columns.items() for name in names}
 
     def arguments(self) -> list[str]:
         words = [] if self.header is None else ["--header", str(self.header or "none")]
         words += [] if self.footer is None else ["--footer", str(self.footer)]
         words += [word for text in self.missing for word in ("--missing", text)]
-        types = [f"{name}=text" for name in self.texts] + [f"{name}=float64" for name in self.numbers]
-        return words + [word for each in types for word in ("--dtype", each)]
+        return words + [word for name, dtype in self.dtypes.items() for word in ("--dtype", f"{name}={dtype}")]
 
 
 class UnclearTable(SourceError):

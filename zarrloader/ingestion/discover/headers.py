@@ -82,7 +82,9 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, q
     thorough = request.skip_damaged and bool(request.sources) and "bytes" not in request.recipe.dtypes.values()
     recipe = request.recipe
     with_dtype = frozenset(recipe.fields.get(name, name) for name in recipe.dtypes)
-    for_tables = TableOptions(recipe.encoding, quick_survey, recipe.header, recipe.footer, recipe.missing, with_dtype)
+    for_tables = TableOptions(
+        recipe.encoding, quick_survey, recipe.header, recipe.footer, recipe.missing, with_dtype, recipe.na_is_missing
+    )
     of_tables = partial(formats.read_header, for_tables)
     read_whole = endings_read_whole(sources, request.recipe)
     share, options = _HeaderCache(), HeaderOptions(layout, of_tables, read_whole, thorough)

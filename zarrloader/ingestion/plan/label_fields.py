@@ -48,7 +48,8 @@ def from_table(
         {name: cells_of[name] for name in wanted if name not in ragged},
         labels.origin,
         wanted,
-        missing=interpretation.recipe.missing,
+        missing=interpretation.recipe.missing_cells,
+        dtypes=interpretation.recipe.dtypes,
         delimiter=labels.delimiter,
         places=labels.places,
     )

@@ -30,7 +30,7 @@ def with_commands(error: UnclearTable, request: IngestRequest, are_columns_of_da
     lines, recipe = [error.cause], request.recipe
     for way in error.ways:
         fields, dtypes = dict(recipe.fields), dict(recipe.dtypes)
-        for column, dtype in (dict.fromkeys(way.texts, "text") | dict.fromkeys(way.numbers, "float64")).items():
+        for column, dtype in way.dtypes.items():
             own = (field for field, where in recipe.fields.items() if variable_in(where, [column]) == column)
             field = next(own, default_field(column))
             if are_columns_of_data and fields:

@@ -1,0 +1,98 @@
+"""Cells that mean one thing in one table and another in the next: NA, decimal marks, and what --missing names."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import zarrloader as zl
+from zarrloader.errors import SourceError
+from zarrloader.ingestion.recipe import Recipe
+from zarrloader.tables import delimited, pages
+
+COUNTRIES = "v,country\n1,DE\n2,NA\n3,\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("raw").mkdir()
+
+
+def save(**tables):
+    for name, table in tables.items():
+        if isinstance(table, dict):
+            pd.DataFrame(table).to_parquet(f"raw/{name}.parquet")
+        else:
+            Path(f"raw/{name}.{'jsonl' if table.startswith('{') else 'csv'}").write_text(table)
+
+
+def stored(field):
+    return zl.open("repo").read(slice(None), field)[field].tolist()
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "expected"),
+    [
+        ('"v","c"\n1,"DE"\n"NA","NA"\nNA,NA\n4,"a ""NA"", b"\n', {}, ["DE", "NA", None, 'a "NA", b']),
+        ('v,c\n1,"DE"\n2,NA\n', {}, ["DE", None]),
+        ('v,c\n1,"DE"\n2,"NA"\n', {"missing": "NA"}, ["DE", None]),
+        ("v,c\n1,male\n2,NA\n", {}, ["male", None]),
+        ("v,c\n1,YES\n2,NA\n3,NO\n", {}, ["YES", None, "NO"]),
+        ("v,c\n1,Good\n2,NA\n", {"dtype": {"c": "text"}}, ["Good", "NA"]),
+        ("v,c\n1,007\n2,NA\n", {"dtype": {"c": "text"}}, ["007", None]),
+    ],
+)
+def test_na_in_a_column_of_text(table, options, expected):
+    save(a=table)
+    zl.ingest("raw", "repo", **options)
+    assert stored("c") == expected
+
+
+@pytest.mark.parametrize(("way", "expected"), [(0, ["DE", "NA", None]), (1, ["DE", None, None])])
+def test_a_bare_na_among_codes_stops_and_appends_keep_the_answer(ingest, way, expected):
+    save(a=COUNTRIES)
+    _, commands = ingest("zarrloader ingest raw --to repo")
+    assert "Namibia" in ingest.said
+    ingest(commands[way])
+    save(b="v,country\n4,NA\n")
+    zl.ingest("raw", "repo", append=True)
+    assert stored("country") == [*expected, expected[1]]
+
+
+def test_the_first_na_of_a_matrix_may_come_in_an_append(ingest):
+    save(a="v,country\n0,FR\n")
+    zl.ingest("raw", "repo", fields={"x": "v,country"})
+    save(b=COUNTRIES)
+    ingest(ingest("zarrloader ingest raw --to repo --append")[1][0])
+    np.testing.assert_array_equal(np.array(stored("x"))[:, 1], [0, 1, 2, np.nan])
+
+
+def test_an_na_far_down_is_noticed(monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_BYTES", 300)
+    monkeypatch.setattr(delimited, "_QUICK_SURVEY_BYTES", 64)
+    save(a="v,country\n" + "1,DE\n" * 500 + "2,NA\n")
+    with pytest.raises(SourceError, match="Namibia"):
+        zl.ingest("raw", "repo")
+
+
+def test_na_among_the_codes_of_a_label_table(ingest):
+    np.save("raw/s1.npy", np.zeros((2, 2)))
+    np.save("raw/s2.npy", np.ones((2, 2)))
+    Path("labels.csv").write_text("file,country\ns1.npy,DE\ns2.npy,NA\n")
+    _, commands = ingest("zarrloader ingest raw --to repo --labels labels.csv --sample-axis none")
+    assert [ingest(commands[0])[0], ingest(commands[0])[0]] == [0, 0]
+    assert stored("country") == ["DE", "NA"]
+
+
+def test_a_repository_from_before_keeps_its_reading_of_na(monkeypatch):
+    record = Recipe.to_record
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Recipe, "to_record", lambda self: {k: v for k, v in record(self).items() if "na_is" not in k})
+        save(a="v,country\n0,FR\n")
+        zl.ingest("raw", "repo")
+    save(b=COUNTRIES)
+    zl.ingest("raw", "repo", append=True)
+    zl.ingest("raw", "repo")
+    assert stored("country") == ["FR", "DE", None, None]
