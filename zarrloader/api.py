@@ -112,7 +112,7 @@ def ingest(
     footer : int, optional
         How many lines of each text table come after its last row.
     missing : str or number, or a list of them, optional
-        Further spellings of a missing value in text tables, such as ``"?"`` or ``-200``.
+        Further spellings of a missing value in tables, such as ``"?"`` or ``-200``.
     decode : bool, optional
         False keeps the stored numbers of files with CF attributes. By default each file's scale, offset, missing
         values and time units are applied, and an append does as the repository's earlier ingests did.

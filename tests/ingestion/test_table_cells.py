@@ -96,3 +96,19 @@ def test_a_repository_from_before_keeps_its_reading_of_na(monkeypatch):
     zl.ingest("raw", "repo", append=True)
     zl.ingest("raw", "repo")
     assert stored("country") == ["FR", "DE", None, None]
+
+
+def test_csv_beside_parquet_gets_a_command_that_reads_both(ingest):
+    save(a="k,v,c\n1,1.5,a\n2,-999,?\n", b={"k": [3, -999], "v": [-999, 2.5], "c": pd.Categorical(["?", "b"])})
+    _, commands = ingest("zarrloader ingest raw --to repo --missing -999 --missing ?")
+    assert ingest(commands[0])[0] == 0
+    np.testing.assert_array_equal([stored("k"), stored("v")], [[1, 2, 3, np.nan], [1.5, np.nan, np.nan, 2.5]])
+    assert stored("c") == ["a", None, None, "b"]
+    assert "?" not in zl.open("repo").categories("c")
+
+
+def test_a_csv_copy_of_a_parquet_file_is_not_read_twice():
+    save(a="v\n1\n")
+    save(a={"v": [1]})
+    with pytest.raises(SourceError, match="would be passed over"):
+        zl.ingest(["raw/a.csv", "raw/a.parquet"], "repo")

@@ -162,7 +162,7 @@ def _inspect_or_ingest(
         _Repeated,
         Option(
             metavar="TEXT",
-            help="A text or number, such as ? or -200, that stands for a missing value in text tables. Repeat the "
+            help="A text or number, such as ? or -200, that stands for a missing value in tables. Repeat the "
             "option for several.",
         ),
     ] = None,

@@ -51,9 +51,13 @@ def read_header(options: TableOptions, file: OpenSource, head: bytes, by_name: b
     """Survey a table, or return None if the file is none. Its variables are made later, by ``variables``."""
     if not (format := _format_of(file, head, by_name)):
         return None
-    from zarrloader.tables import arrow, arrow_columns, delimited, json_lines, parquet, sheet
+    from zarrloader.tables import arrow, arrow_columns, delimited, json_lines, missing_values, parquet, sheet
 
     readers = {"parquet": parquet, "arrow": arrow, "csv": delimited, "jsonl": json_lines, "workbook": sheet}
     with arrow_columns.arrow_errors_as_value_errors():
-        table = readers[format].describe(file, options)
+        if options.missing and format not in ("csv", "workbook"):
+            table = readers[format].describe(file, options._replace(quick_survey=False))
+            table = missing_values.WithMissingValues(table, file, options.missing)
+        else:
+            table = readers[format].describe(file, options)
     return Contents(format, notices=table.notices, table=table)

@@ -115,7 +115,7 @@ def _without_previews(files: list[Source]) -> list[Source]:
 def _tables(found: FileSorter, has_fields: bool) -> list[Source]:
     """Choose the tables that are the data.
 
-    They are of one kind, since the others are usually descriptions or copies.
+    Text tables beside others are usually descriptions or copies, so they are taken only if they are named.
     """
     by_url = found.others[FileKind.TABLE]
     unwanted = [
@@ -131,7 +131,12 @@ def _tables(found: FileSorter, has_fields: bool) -> list[Source]:
     tables = [table for table in tables if not table.inside] or tables
     if all(is_litter(path_of(table)) for table in tables):
         tables = _tables_in_plain_text(found) or tables
-    tables = [table for table in tables if not _is_text(table)] or _without_logs(tables)
+    if stems := {_stem(table) for table in tables if not _is_text(table)}:
+        wanted = (table for table in tables if table.url in found.wanted_tables and not is_litter(path_of(table)))
+        beside = {table for table in wanted if _stem(table) not in stems}  # a.csv is a copy of a.parquet
+        tables = [table for table in tables if not _is_text(table) or table in beside]
+    else:
+        tables = _without_logs(tables)
     tables = [table for table in tables if not _ABOUT_THE_DATA.search(path_of(table))] or tables
     not_read = [file for url, file in found.others[FileKind.UNKNOWN].items() if unread.by_name(url)]
     not_read = [file for file in not_read if not is_litter(path_of(file))]
@@ -167,6 +172,10 @@ def _without_logs(tables: list[Source]) -> list[Source]:
 
 def _first_line(table: Source) -> list[bytes]:
     return head_of(table, _FIRST_LINE_BYTES).splitlines()[:1]
+
+
+def _stem(table: Source) -> str:
+    return without_compression(table.url).rpartition(".")[0]
 
 
 def _is_text(table: Source) -> bool:

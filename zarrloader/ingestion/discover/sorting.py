@@ -47,6 +47,8 @@ class FileSorter:
         self.ignored = dict.fromkeys(recipe.ignore, 0)
         #: The files that ``export`` wrote, and that are left out because they lie among other data.
         self.exports: list[Source] = []
+        #: The URLs of the tables that the user has named, or that the repository has already.
+        self.wanted_tables = set(stored)
         self._stored = stored
         self.tables = TableFolders(storage_options)
         self.extensions = extensions() + (RAW_EXTENSIONS if recipe.raw else ())
@@ -69,6 +71,7 @@ class FileSorter:
         kinds = self._by_kind(files if alone else self._wanted(files, is_whole=False))
         self._add_archives(kinds.pop(FileKind.ARCHIVE, []))
         kinds[FileKind.MATRIX_MARKET] = list(map(self._partners.with_partners, kinds[FileKind.MATRIX_MARKET]))
+        self.wanted_tables.update(file.url for file in kinds[FileKind.TABLE])
         undecided = () if alone else (FileKind.DOCUMENT, FileKind.MEDIA, FileKind.TABLE, FileKind.STORE)
         for kind, alike in kinds.items():
             _put(self.others[kind] if kind in (*undecided, FileKind.LOST) else self.data, alike)

@@ -93,12 +93,12 @@ def _for_family(recipe: Recipe, tables: dict[str, TableFile], anchors: tuple[str
 
 def _require_use_for_options(tables: dict[str, TableFile], request: IngestRequest) -> None:
     recipe = request.recipe
-    if any(table.delimiter for table in tables.values()):
-        return
-    if recipe.header is not None or recipe.footer is not None:
-        raise UsageError("--header and --footer are for sources that are text tables, and none is. Leave them out.")
-    if recipe.missing and not recipe.labels:
-        raise UsageError("--missing is for the cells of text tables and label tables, and there is none. Leave it out.")
+    if (recipe.header, recipe.footer) != (None, None) and not any(table.delimiter for table in tables.values()):
+        raise UsageError(
+            "--header and --footer are for text tables, and none would be read. Leave them out, or name such a table."
+        )
+    if recipe.missing and not (tables or recipe.labels):
+        raise UsageError("--missing is for the cells of tables and label tables, and there is none. Leave it out.")
 
 
 def _hints(variables: TableVariables, tables: dict[str, TableFile], request: IngestRequest) -> Iterator[str]:
