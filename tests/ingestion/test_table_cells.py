@@ -112,3 +112,30 @@ def test_a_csv_copy_of_a_parquet_file_is_not_read_twice():
     save(a={"v": [1]})
     with pytest.raises(SourceError, match="would be passed over"):
         zl.ingest(["raw/a.csv", "raw/a.parquet"], "repo")
+
+
+@pytest.mark.parametrize("others", [{}, {"c": '{"k": 5, "v": 6}\n'}, {"c": "k,v\n5,6\n"}])
+def test_each_table_keeps_its_decimal_mark(others):
+    save(a="k,v\n1.25,1.5\n", b="k;v\n1.234;3,5\n", **others)
+    zl.ingest("raw", "repo", fields={"x": "k,v"})
+    assert stored("x") == [[1.25, 1.5], [1234, 3.5], *[[5, 6]] * len(others)]
+
+
+def test_each_table_keeps_its_form_of_dates():
+    save(a="k,t\n1,2021-03-25\n", b="k,t\n2,26.03.2021 10:30\n", c="k,t\n3,3/27/2021\n", d="k,t\n4,\n")
+    zl.ingest("raw", "repo")
+    assert list(map(str, stored("t"))) == ["2021-03-25 00:00:00", "2021-03-26 10:30:00", "2021-03-27 00:00:00", "None"]
+
+
+@pytest.mark.parametrize(("cell", "value"), [("a", "1"), ("1", '"a"')])
+def test_text_in_one_table_and_numbers_in_another_stop_a_matrix(cell, value):
+    save(a=f"k,v\n1,{cell}\n", b=f'{{"k": 2, "v": {value}}}\n')
+    with pytest.raises(SourceError, match="v holds text in .+, and numbers in"):
+        zl.ingest("raw", "repo", fields={"x": "k,v"})
+
+
+@pytest.mark.parametrize(("cell", "value", "codes"), [("a", "null", [0, np.nan]), ("", '"a"', [np.nan, 0])])
+def test_an_empty_column_goes_with_text_in_another_format(cell, value, codes):
+    save(a=f"k,v\n1,{cell}\n", b=f'{{"k": 2, "v": {value}}}\n')
+    zl.ingest("raw", "repo", fields={"x": "k,v"})
+    np.testing.assert_array_equal(np.array(stored("x"))[:, 1], codes)

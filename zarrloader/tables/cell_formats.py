@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -128,6 +128,12 @@ def _fractions(cells: CellSurvey, preferred: PossibleTypes) -> CellFormat:
         return CellFormat(_FLOAT, PossibleTypes.NUMBER)
     has_decimals = cells.seen & (CellTraits.POINT if mark is PossibleTypes.POINT else CellTraits.COMMA)
     return CellFormat(_FLOAT if has_decimals or cells.seen & CellTraits.GAP else _INTEGER, mark)
+
+
+def can_be_joined(formats: Collection[CellFormat]) -> bool:
+    """Whether the formats give numbers, of which some are fractions, or else times that agree on having a zone."""
+    kinds = {(how.dtype.kind, how.fits & PossibleTypes.ZONED) for how in formats}
+    return kinds - {("i", 0)} == {("f", 0)} or (len(kinds) == 1 and min(kinds)[0] == "M")
 
 
 def extend_surveys(

@@ -12,6 +12,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from zarrloader.arrays import TEXT, DType
 from zarrloader.tables import cell_formats
 from zarrloader.tables.arrow_columns import ArrowSurvey
@@ -64,6 +66,31 @@ class ColumnTypes:
         self._chosen = {
             name: self._choose_format(name) if name in self._cell_surveys else self._arrow_type(name) for name in counts
         }
+        #: The formats of the columns that the tables spell in different ways, by column and table, and then
+        #: each table with the types that it has by itself.
+        self._own_formats: dict[str, dict[int, CellFormat]] = {}
+        self._alone: list[tuple[TableFile | TextColumns, ColumnTypes]] = []
+        self._read_apart({name: table for name, table in named.items() if table.rows and table.delimiter is not None})
+
+    def _read_apart(self, tables: Mapping[str, TableFile | TextColumns]) -> None:
+        """Let each table keep its own decimal mark or form of dates, where no one format suits them all."""
+        marks = {cell_formats.decimal_mark(table.columns.values()) for table in tables.values()} - {None}
+        names = [
+            name
+            for name, cells in self._cell_surveys.items()
+            if not (cells.words or cells.seen & CellTraits.PADDED or name in self._requested.texts)
+            and (not cells.fits or (len(marks) > 1 and cells.seen & CellTraits.FRACTION))
+        ]
+        if not names or len(tables) < 2:
+            return
+        self._alone = [(table, ColumnTypes({url: table}, self._requested, {})) for url, table in tables.items()]
+        for name in names:
+            filled = [each for each in self._alone if each[0].columns.get(name, CellSurvey()).seen & CellTraits.VALUE]
+            own = {id(table): types.cell_format(name) for table, types in filled}
+            if cell_formats.can_be_joined(own.values()):
+                dtype = np.result_type(*(how.dtype for how in own.values()))
+                self._chosen[name] = next(how for how in own.values() if how.dtype == dtype)
+                self._own_formats[name] = {table: how._replace(dtype=dtype) for table, how in own.items()}
 
     def _join(self, tables: Sequence[TableFile | TextColumns]) -> None:
         """Combine the surveys of each column. A column that some tables lack has missing values in their rows."""
@@ -80,7 +107,8 @@ class ColumnTypes:
     def _choose_format(self, name: str) -> CellFormat:
         """Choose how a text column is read, from its cells, ``--dtype`` and the type that the store has for it."""
         cells, stored = self._cell_surveys[name], self._requested.stored.get(name)
-        if name in self._requested.texts:
+        is_text_elsewhere = self._arrow_surveys.get(name, ArrowSurvey()).element == TEXT
+        if name in self._requested.texts or (is_text_elsewhere and not cells.seen & CellTraits.VALUE):
             return AS_TEXT
         if not cells.seen & CellTraits.VALUE and stored is not None and stored.kind == "M":
             return CellFormat(stored, PossibleTypes.LOCAL_DATE | PossibleTypes.DAY_FIRST)
@@ -158,6 +186,8 @@ class ColumnTypes:
     def _arrow_type(self, name: str) -> ArrowSurvey:
         """The joined survey of a column of Arrow values, adjusted to the options and to the store's type."""
         found, stored = self._arrow_surveys[name], self._requested.stored.get(name)
+        if stored is None and name in self._cell_surveys:
+            stored = self._chosen[name].dtype
         if found.element is None and stored is not None and stored.kind in "OmM":
             return replace(found, element=stored)
         if name in self._requested.ragged and found.element == TEXT and not found.lengths:
@@ -168,6 +198,8 @@ class ColumnTypes:
 
     def of(self, table: TableFile, name: str) -> CellFormat | ArrowSurvey:
         """How one table's column is to be read."""
+        if how := self._own_formats.get(name, {}).get(id(table)):
+            return how
         own = table.columns.get(name)
         if not isinstance(own, ArrowSurvey) or name not in self._arrow_surveys:
             return self.cell_format(name) if name in self._cell_surveys else self._chosen[name]
@@ -204,6 +236,8 @@ class ColumnTypes:
         """The decimal mark, the order of dates and the meaning of NA. The store records them, so appends read alike."""
         found = {}
         for name, cells in self._cell_surveys.items():
+            if name in self._own_formats:
+                continue
             how = self.cell_format(name)
             if how.bare_na == "text":
                 found[_na_in(name)] = "text"
@@ -230,7 +264,10 @@ class ColumnTypes:
                 f"The dates in {listing(dates, 4)} are ambiguous: either the day or the month could come first, or the "
                 "century is missing. They stay text. To get times, save them as 2021-03-04."
             )
-        yield from self._about_marks({name: each for name, each in cells.items() if name not in texts})
+        apart = self._own_formats.keys() & cells.keys()
+        alike = cells.keys() - texts.keys() - apart
+        yield from self._about_marks({name: each for name, each in cells.items() if name in alike})
+        yield from dict.fromkeys(line for _, types in self._alone for line in types.notices(apart))
         for name in [name for name, each in texts.items() if _has_numbers_with_signs(each)][:_MOST_ODD_CELLS]:
             yield (
                 f"{name} stays text, because {texts[name].examples[0].text[:40]!r} is not a plain number. "

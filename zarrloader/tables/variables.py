@@ -14,6 +14,7 @@ import numpy as np
 
 from zarrloader.arrays import TEXT, Array
 from zarrloader.casting import Cast
+from zarrloader.errors import SourceError
 from zarrloader.sources.file import OpenSource, Source
 from zarrloader.sources.protocol import Contents, Data, Role, Skipped, Variable
 from zarrloader.sources.whole_files import SAMPLE_RATE, SampleRates
@@ -70,6 +71,8 @@ class TableVariables:
         self.taken = (
             columns if has_unknown_names or not named or ONLY_VARIABLE in named else columns & {*named, *in_matrices}
         )
+        for name in in_matrices:
+            self._require_one_kind(name)
         self._codes = {name: self._codes_of(name, earlier) for name in in_matrices if types.scalar_dtype(name) == TEXT}
         codes = {_codes_key(name): " ".join(each.digests) for name, each in self._codes.items()}
         self.remembered = types.formats | self.matrices.remembered | earlier | codes
@@ -79,6 +82,16 @@ class TableVariables:
             for name, each in self._codes.items():
                 meanings = (f"{code} for {text[:40]!r}" for text, code in each.of_text.items())
                 self.notices.append(f"{name} becomes codes: {listing(meanings, 6)}.")
+
+    def _require_one_kind(self, name: str) -> None:
+        """Stop if a matrix's column would be codes in one table and numbers in another."""
+        filled = {url: table for url, table in self._tables.items() if table.rows and name in table.columns}
+        with_text = {self.types.of(table, name).dtype == TEXT: url for url, table in filled.items()}
+        if len(with_text) > 1:
+            raise SourceError(
+                f"{name} holds text in {with_text[True]}{self.types.example_of_text(name)}, and numbers in "
+                f"{with_text[False]}. Save it with one type in both, or name its missing values with --missing."
+            )
 
     def _codes_of(self, name: str, earlier: RecordedChoices) -> ColumnCodes:
         """Assign a text column's codes.
