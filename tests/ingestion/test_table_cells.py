@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import zarrloader as zl
-from zarrloader.errors import SourceError
+from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.recipe import Recipe
 from zarrloader.tables import delimited, pages
 
@@ -139,3 +139,44 @@ def test_an_empty_column_goes_with_text_in_another_format(cell, value, codes):
     save(a=f"k,v\n1,{cell}\n", b=f'{{"k": 2, "v": {value}}}\n')
     zl.ingest("raw", "repo", fields={"x": "k,v"})
     np.testing.assert_array_equal(np.array(stored("x"))[:, 1], codes)
+
+
+@pytest.mark.parametrize("fields", [None, {"x": "v,c"}])
+@pytest.mark.parametrize("missing", ["-999", "NULL"])
+def test_an_append_cannot_call_stored_values_missing(ingest, fields, missing):
+    save(a="v,c\n1.5,a\n-999,NULL\n")
+    zl.ingest("raw", "repo", fields=fields)
+    save(b="v,c\n-999,NULL\n")
+    status, commands = ingest(f"zarrloader ingest raw --to repo --append --missing {missing}")
+    assert status and f"--missing now names: {missing}" in ingest.said
+    assert len(zl.open("repo")) == 2
+    ingest(commands[0])
+    values = np.array(stored("x")) if fields else np.array([stored("v"), stored("c")], object).T
+    assert pd.isna(values).any(axis=1).tolist() == [False, True, True]
+
+
+def test_an_append_may_add_a_spelling_that_no_stored_row_has():
+    save(a="v\n1.5\n")
+    zl.ingest("raw", "repo")
+    save(b="v\n-999\n")
+    for _ in range(2):
+        zl.ingest("raw", "repo", append=True, missing=[-999])
+    np.testing.assert_array_equal(stored("v"), [1.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    "options", [{"footer": 1}, {"header": 2}, {"encoding": "cp1250"}, {"fields": {"v": "w"}}, {"dtype": {"v": "text"}}]
+)
+def test_other_options_without_a_new_file_are_refused(options):
+    save(a="v,w\n1.5,2\n3,4\n")
+    zl.ingest("raw", "repo", fields={"v": "v"})
+    with pytest.raises(UsageError, match="No file is new"):
+        zl.ingest("raw", "repo", append=True, **options)
+
+
+def test_an_append_cannot_change_a_type():
+    save(a="v\n1.1\n")
+    zl.ingest("raw", "repo")
+    save(b="v\n2.1\n")
+    with pytest.raises(UsageError, match="v is stored as float64"):
+        zl.ingest("raw", "repo", append=True, dtype={"v": "float32"})

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from zarrloader.errors import AlreadyExists, DamagedSource, Outdated, ReadAgain, ZarrloaderWarning
 from zarrloader.ingestion.adding.addition import Addition
+from zarrloader.ingestion.adding.changed_options import require_options_to_hold
 from zarrloader.ingestion.adding.planning import AdditionPlanner
 from zarrloader.ingestion.audit.stopping import audited_addition
 from zarrloader.ingestion.discover.changes import blaming_changes, require_unchanged
@@ -100,6 +101,8 @@ def _ingest(asked: IngestRequest, storage: Storage, executors: Executors, was_ov
 
 def _ingest_files(given: Listing, request: IngestRequest, transaction: Transaction, executors: Executors) -> None:
     planning, said = AdditionPlanner(given, request, transaction.base, executors), set[str]()
+    if planning.narrowed:
+        require_options_to_hold(request, planning.narrowed)
     addition, passed_over = audited_addition(planning, request)
     _say_once([*passed_over, *_notices(planning, addition)], said)
     if addition and addition.stream.rows:

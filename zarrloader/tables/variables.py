@@ -29,6 +29,8 @@ from zarrloader.tables.parsing import parse_partitions
 from zarrloader.tables.table import RecordedChoices, RequestedTypes, TableFile
 from zarrloader.text import listing
 
+#: Before a column's name, this is the key under which the store records its codes.
+CODES_OF = "codes of "
 _EXACT = Cast(advice=" exactly, which the matrix's columns share. Give it a field of its own with --field.")
 
 
@@ -74,7 +76,7 @@ class TableVariables:
         for name in in_matrices:
             self._require_one_kind(name)
         self._codes = {name: self._codes_of(name, earlier) for name in in_matrices if types.scalar_dtype(name) == TEXT}
-        codes = {_codes_key(name): " ".join(each.digests) for name, each in self._codes.items()}
+        codes = {CODES_OF + name: " ".join(each.digests) for name, each in self._codes.items()}
         self.remembered = types.formats | self.matrices.remembered | earlier | codes
         self.notices = list(types.notices(self.taken))
         if base is None:
@@ -110,7 +112,7 @@ class TableVariables:
 
         kinds = (table.columns.get(name) for table in self._tables.values())
         declared = [text for kind in kinds if isinstance(kind, ArrowSurvey) for text in kind.categories or ()]
-        return assign_codes(name, blocks(), declared, earlier.get(_codes_key(name), "").split())
+        return assign_codes(name, blocks(), declared, earlier.get(CODES_OF + name, "").split())
 
     def contents(self) -> Iterator[Contents]:
         """Yield the contents of each file, with their variables filled in."""
@@ -161,7 +163,3 @@ class TableVariables:
         if not self._requested.named:
             return "column"  # with this role, an appended table may lack the column
         return "hidden" if name in self.types.indexes else "plain"
-
-
-def _codes_key(column: str) -> str:
-    return f"codes of {column}"

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from zarrloader.tables.variables import TableVariables
 
 #: The key in a store's record of sources.
-_RECORD_KEY = "tables"
+RECORD_KEY = "tables"
 #: If more columns of numbers than this each become a field, a hint suggests one matrix.
 _FEW_COLUMNS = 8
 _MOST_FIELDS_IN_HINT = 3
@@ -44,7 +44,7 @@ class ShapedTables(NamedTuple):
 
 def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | None) -> ShapedTables:
     """Return the inventory with variables for each table. Other files are unchanged."""
-    recorded = base.sources().get(_RECORD_KEY, {}) if base else {}
+    recorded = base.sources().get(RECORD_KEY, {}) if base else {}
     files = {file.source.name: file for file in inventory.files if file.contents.table}
     tables = {name: file.contents.table for name, file in files.items() if file.contents.table}
     if base is None:
@@ -73,7 +73,7 @@ def shape_tables(inventory: Inventory, request: IngestRequest, base: Store | Non
         recorded = variables.remembered
     if shaped:
         inventory = replace(inventory, files=tuple(shaped.get(file.source.url, file) for file in inventory.files))
-    return ShapedTables(inventory, notices, {_RECORD_KEY: recorded} if recorded else {})
+    return ShapedTables(inventory, notices, {RECORD_KEY: recorded} if recorded else {})
 
 
 def _for_family(recipe: Recipe, tables: dict[str, TableFile], anchors: tuple[str, ...]) -> Recipe:
