@@ -55,3 +55,9 @@ def test_rows_that_only_ids_tell_apart_are_not_compared_unless_fields_are_named(
     with pytest.raises(zl.ZarrloaderError, match="Name the fields to compare"):
         manifest.duplicates()
     assert manifest.duplicates(["label", "site"]).tolist() == list(range(200, 210))
+
+
+def test_one_copy_is_reported_in_the_singular(tmp_path):
+    values = RNG.random((201, 8))
+    values[200] = values[0]
+    assert "1 row of test is identical in x to a row of train" in divided({"x": values}, tmp_path).manifest().check()[0]

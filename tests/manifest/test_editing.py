@@ -96,7 +96,7 @@ def test_a_manifest_altered_in_place_is_refused(repo):
     path.write_text(json.dumps(content | {"sha256": content_digest(content)}))
     with pytest.raises(zl.ZarrloaderError, match="does not replay"):
         list(repo.loader("train"))
-    assert all(word in " ".join(repo.manifest().check()) for word in ("Epoch 0 of train", "960 rows overlap"))
+    assert all(word in " ".join(repo.manifest().check()) for word in ("Epoch 0 of train", "overlap in 960 rows"))
 
 
 def test_damaged_membership_is_named_and_can_be_rebuilt(repo):

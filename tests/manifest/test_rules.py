@@ -138,6 +138,7 @@ def test_carving_validation_out_of_a_declared_train_folder(tmp_path):
         ({"holdout": "patient=one"}, "not a value of patient"),
         ({"by": "label", "folds": 3}, "Choose one"),
         ({"by": "label", "stratify": "label"}, "does not go with"),
+        ({"holdout": "patient=1", "group": "label"}, "follow with --ratios and --within train"),
         ({"ratios": "a=.5,b=.5", "key": "patient", "stratify": "label"}, "use --group in place of --key"),
         ({"ratios": "a=.5,b=.5", "key": "patient", "group": "label"}, "--key does not go with --group"),
         ({"ratios": "a=.5,b=.5", "gap": 3}, "--gap needs --ordered"),

@@ -150,7 +150,7 @@ def _replay(versions: Versions | None, document: Document, split: str, members: 
 def _overlaps(splits: dict[str, RowSet]) -> Iterator[str]:
     for (a, first), (b, second) in combinations(splits.items(), 2):
         if shared := first.overlap(second):
-            yield f"{plural(shared, 'row')} overlap: they are in both {a} and {b}. Commit the manifest again."
+            yield f"{a} and {b} overlap in {plural(shared, 'row')}. Commit the manifest again."
 
 
 def _group_scopes(document: Document, splits: dict[str, RowSet]) -> dict[tuple[str, ...], dict[str, RowSet]]:

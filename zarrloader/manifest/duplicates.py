@@ -128,6 +128,7 @@ def identical_samples(samples: SampleHashes, splits: Mapping[str, RowSet]) -> It
             if is_held_out(a) != is_held_out(b):
                 way_on += " `manifest duplicates` lists the held-out ones."
             yield (
-                f"{plural(len(copies), 'row')} of {b} are identical in {listing(f.name for f in fields)} to "
-                f"rows of {a}: {listing(copies, 5)} (row {copies[0]} duplicates row {twin}). {way_on}"
+                f"{plural(len(copies), 'row')} of {b} {'is' if len(copies) == 1 else 'are'} identical in "
+                f"{listing(f.name for f in fields)} to {'a row' if len(copies) == 1 else 'rows'} "
+                f"of {a}: {listing(copies, 5)} (row {copies[0]} duplicates row {twin}). {way_on}"
             )

@@ -31,6 +31,12 @@ _CONFLICTS = {
     ("key", "unit"): "a key's hash alone decides its split. Leave one out",
     ("group", "unit"): "a draw keeps either groups or blocks whole, not both. Leave one out",
 }
+_CONFLICTS |= {
+    (key, method): f"--{method} alone decides each row's split, and nothing is drawn. Leave out --{key} here. To draw "
+    f"a further split with it, follow with --ratios and --within train. To keep {what}, draw all splits with --ratios"
+    for key, what in (("group", "every group whole"), ("key", "every key whole"), ("stratify", "the class shares"))
+    for method in ("holdout", "by")
+}
 
 
 def new_rule(store: Store, base: Document, request: SplitRequest, is_new_name: bool) -> Rule:

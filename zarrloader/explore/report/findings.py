@@ -28,6 +28,6 @@ def from_advice(text: str) -> Finding:
 def skipped_sources(reasons: Mapping[str, str]) -> list[Finding]:
     mend = "Mend or replace the source, and ingest again with --append to add its rows."
     if len(reasons) > _MOST_SKIPPED:
-        problem = f"{plural(len(reasons), 'source')} were skipped at ingest: {listing(reasons, _MOST_SKIPPED)}."
+        problem = f"Ingest skipped {plural(len(reasons), 'source')}: {listing(reasons, _MOST_SKIPPED)}."
         return [Finding(problem, f"zarrloader info --json gives the reason for each. {mend}")]
     return [Finding(f"{path} was skipped at ingest: {why}.", mend) for path, why in reasons.items()]
