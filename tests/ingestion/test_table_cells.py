@@ -180,3 +180,37 @@ def test_an_append_cannot_change_a_type():
     save(b="v\n2.1\n")
     with pytest.raises(UsageError, match="v is stored as float64"):
         zl.ingest("raw", "repo", append=True, dtype={"v": "float32"})
+
+
+def test_a_star_that_matches_one_column_is_a_matrix():
+    save(a="v,y\n1.5,1\n")
+    zl.ingest("raw", "repo", fields={"x": "*", "y": "y"})
+    save(b="v,y\n2.5,0\n")
+    assert zl.ingest("raw", "repo", append=True).feature_names("x") == ["v"]
+    assert stored("x") == [[1.5], [2.5]]
+
+
+def test_a_star_appends_to_a_stored_scalar():
+    save(a="v,y\n1.5,1\n")
+    zl.ingest("raw", "repo", fields={"x": "v", "y": "y"})
+    save(b="v,y\n2.5,0\n")
+    zl.ingest("raw", "repo", fields={"x": "*", "y": "y"}, append=True)
+    assert stored("x") == [1.5, 2.5]
+
+
+def test_an_absent_column_is_compared_with_columns_only():
+    save(a="k,v\n1,2\n")
+    with pytest.raises(SourceError, match=r"no column 'churned'\. Choose from: k, v\. If"):
+        zl.ingest("raw", "repo", fields={"x": "k,v", "label": "churned"})
+
+
+def test_a_month_without_labels_is_scored_as_the_tutorial_says():
+    options = {"fields": {"x": "v,city", "label": "y", "city": "city"}, "dtype": {"city": "category"}, "append": True}
+    save(a="v,city,y\n1,Rome,a\n2,Oslo,b\n")
+    zl.ingest("raw", "repo", **options)
+    save(b="v,city,y\n3,Bern,\n")
+    repo = zl.ingest("raw", "repo", **options)
+    assert [repo.categories("city")[code] for _, code in stored("x")] == ["Rome", "Oslo", "Bern"]
+    assert [len(batch["x"]) for batch in repo.loader("all", 8, where="label!=")] == [2]
+    repo.map(lambda batch: {"score": batch["x"][:, 0] / 2}, where="label=", replace=True)
+    np.testing.assert_array_equal(stored("score"), [np.nan, np.nan, 1.5])

@@ -156,7 +156,7 @@ def test_the_hint_and_a_run_of_columns(tmp_path, capsys, load, refused):
     assert load.repo.feature_names("rest")[:3] == ["f0", "f1", "f5"]
     frame.assign(id=2**60 + 1).to_parquet(tmp_path / "a.parquet")
     refused(tmp_path, "in id, the value 1152921504606846977 does not fit", fields={"x": "*"})
-    refused(tmp_path, "has no variable 'taget'", "Did you mean 'target'", fields={"x": "*", "y": "taget"})
+    refused(tmp_path, "has no column 'taget'", "Did you mean 'target'", fields={"x": "*", "y": "taget"})
 
 
 def test_hive_folders_in_a_bucket_with_an_append(tmp_path, place):

@@ -56,6 +56,8 @@ class RequestedTypes:
     ragged: frozenset[str] = frozenset()
     #: The ``--dtype`` of each column that has one.
     dtypes: Mapping[str, str] = field(default_factory=dict)
+    #: The columns and matrices for which the store has a field of single values.
+    scalars: frozenset[str] = frozenset()
 
 
 class SuggestedOptions(NamedTuple):

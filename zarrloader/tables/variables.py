@@ -130,7 +130,9 @@ class TableVariables:
         for name, members in self.matrices.columns.items():
             dtype = reduce(np.promote_types, {(codes.get(each) or types.of(table, each)).dtype for each in members})
             matrix = MatrixData(wanted, members, dtype, _EXACT.apply, codes)
-            yield Variable(name, matrix, "main", MATRIX_FIELD, axis=0, features=tuple(members))
+            # Version 0.1.0 stored a matrix of one column as a scalar, which has no feature names.
+            features = None if len(members) == 1 and name in self._requested.scalars else tuple(members)
+            yield Variable(name, matrix, "main", MATRIX_FIELD, axis=0, features=features)
         for name in types.names:
             if refusal := types.refusal(name):
                 yield Skipped(name, refusal, nbytes=table.columns.get(name, ArrowSurvey()).nbytes)

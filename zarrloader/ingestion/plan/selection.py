@@ -20,6 +20,7 @@ from zarrloader.ingestion.recipe import Axis
 from zarrloader.sources.dense import RecordMember, read_whole
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.protocol import Access, Data, RowReader, Variable
+from zarrloader.tables.features import OTHER_NUMBERS
 from zarrloader.text import format_shape, listing, suggest
 
 
@@ -45,10 +46,12 @@ class SelectedVariable(NamedTuple):
     def sample_shape(self, sample_axis: Axis) -> Shape:
         """Return the shape of one sample.
 
-        A sample of a single value has no axes, even if the array has some of length 1.
+        A sample of a single value has no axes, even if the array has some of length 1. The matrix that ``*`` makes
+        is a matrix however few columns it matches.
         """
         shape = self.full_sample_shape(sample_axis)
-        return () if all(size == 1 for size in shape) else shape
+        is_matrix = self.variable.name == OTHER_NUMBERS and self.variable.features and not self.pick
+        return () if all(size == 1 for size in shape) and not is_matrix else shape
 
     def full_sample_shape(self, sample_axis: Axis) -> Shape:
         """Return the shape of one sample, with its axes of length 1."""
@@ -145,6 +148,11 @@ def _no_such_variable(group: VariableGroup, name: str) -> SourceError:
     for skipped in group.contents.skipped:
         if skipped.name == name:
             return SourceError(f"{group.source.url}: cannot take {name}: {skipped.reason}.")
+    if table := group.contents.table:
+        return SourceError(
+            f"{group.source.url} has no column {name!r}. {suggest(name, table.columns)} If its values are not known "
+            "yet, add it to the file as an empty column."
+        )
     names = [variable.name for variable in group.variables.values()]
     return SourceError(f"{group.source.url} has no variable {name!r}. {suggest(name, names)}")
 

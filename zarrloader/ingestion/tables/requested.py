@@ -36,7 +36,10 @@ def requested_types(recipe: Recipe, columns: Collection[str], base: Store | None
     ragged = {column for column, dtype in asked.items() if dtype in (RAGGED, *CONTENTS)}
     ragged |= {column for column in stored if in_store[field_of[column]].layout == "ragged"}
     numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts - ragged
-    return RequestedTypes(frozenset(named), frozenset(texts), frozenset(numbers), stored, frozenset(ragged), asked)
+    scalars = frozenset(column for column in stored if not in_store[field_of[column]].shape)
+    return RequestedTypes(
+        frozenset(named), frozenset(texts), frozenset(numbers), stored, frozenset(ragged), asked, scalars
+    )
 
 
 def _without_values(field_of: Mapping[str, str], base: Store | None) -> set[str]:
