@@ -17,6 +17,7 @@ from zarrloader.errors import SourceError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import as_folders, without_archive_ending
 from zarrloader.ingestion.guess import words
+from zarrloader.ingestion.guess.dated_files import are_dates, first_times
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, GuessRule
 from zarrloader.ingestion.patterns import LABEL, OPTIONAL, SPLIT, SPLIT_NAMES
 from zarrloader.ingestion.plan.interpretation import Reason
@@ -48,6 +49,8 @@ class FolderTree:
     samples: float = float("inf")
     #: Whether the files are recordings or scans, which people usually keep in a folder for each subject.
     of_subjects: bool = False
+    #: The earliest time in each folder, if all the files have times.
+    starts: Mapping[tuple[str, ...], float | None] = field(default_factory=dict)
     #: The field name that each level has been given so far, by the level's number from the top.
     named: dict[int, str] = field(default_factory=dict)
 
@@ -202,6 +205,10 @@ def _repeat_the_splits(level: FolderLevel) -> bool:
     return level.number > 0 and all(pair[0] == pair[1] and words.split_words(pair) for pair in pairs)
 
 
+def _are_periods(level: FolderLevel) -> bool:
+    return bool(level.tree.starts) and are_dates(level.tree.starts, level.number)
+
+
 def _name_subjects(level: FolderLevel) -> bool:
     """Such a level makes no field here. ``plan.subjects`` finds the subject in the whole path, file name included."""
     return level.tree.of_subjects and all(map(names_a_subject_or_session, level.folders))
@@ -215,6 +222,7 @@ def _number_subjects(level: FolderLevel) -> bool:
 
 #: These rules recognise levels that are not classes. They run before the rules that pick a level for the classes.
 _NO_CLASSES: tuple[GuessRule[FolderLevel], ...] = (
+    GuessRule(_are_periods, IGNORED, SURE, "they are the dates of the files' times"),
     GuessRule(_name_subjects, IGNORED, SURE, "they are named as subjects or sessions"),
     GuessRule(_number_subjects, SUBJECT, LIKELY, "they are numbered as subjects are"),
     GuessRule(_are_initials, IGNORED, SURE, "they are the initials of the folders below"),
@@ -288,7 +296,9 @@ def tree_of(files: Sequence[SourceFile], anchors: Sequence[str] = ()) -> FolderT
     source_depth = min((anchor.count("/") for anchor in anchors if anchor), default=0)
     paths = {tuple(file.source.name.split("/")[:-1]) for file in files}
     of_tables, of_subjects = all(file.contents.table for file in files), files[0].contents.format in (EDF, NIFTI)
-    return FolderTree(paths, are_media(files), of_tables, source_depth, of_subjects=of_subjects)
+    return FolderTree(
+        paths, are_media(files), of_tables, source_depth, of_subjects=of_subjects, starts=first_times(files)
+    )
 
 
 def read_folders(files: Sequence[SourceFile], recipe: Recipe, anchors: Sequence[str]) -> FolderFields:

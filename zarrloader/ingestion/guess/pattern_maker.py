@@ -17,6 +17,7 @@ from typing import ClassVar
 from zarrloader.errors import UsageError
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import is_archive
+from zarrloader.ingestion.guess.dated_files import first_times
 from zarrloader.ingestion.guess.levels import IGNORED, IN_PATTERNS, FolderTree, are_media, is_split_level
 from zarrloader.ingestion.guess.proposal import field_name
 from zarrloader.ingestion.guess.rules import SURE, GuessRule, always
@@ -117,7 +118,8 @@ class PatternMaker:
         files = [file for own in families.values() for file in own]
         paths = _representative_paths([[source.name for source, _ in own] for own in families.values()])
         folders = [{tuple(path[:-1]) for path in own} for own in paths]
-        tree = FolderTree(set().union(*folders), are_media(files), samples=len(files) / max(1, len(taken)))
+        samples = len(files) / max(1, len(taken))
+        tree = FolderTree(set().union(*folders), are_media(files), samples=samples, starts=first_times(files))
         split = split_word_level([path for own in paths for path in own])
         for level in tree.levels:
             is_fixed = all(len({path[level.number] for path in own}) == 1 for own in folders)

@@ -118,9 +118,13 @@ def _dates(file: SourceFile, dimension: str) -> Array:
     For a model's own calendar the dates are wrong, but their differences are right.
     """
     coordinate = _coordinate(file, dimension)
-    seconds = comparable(read_from_source(file.source, coordinate.data), coordinate.encoding) - _SECONDS_TO_1970
+    return as_dates(comparable(read_from_source(file.source, coordinate.data), coordinate.encoding))
+
+
+def as_dates(seconds: Array) -> Array:
+    """Convert seconds, as the ``period`` of a coordinate counts them."""
     with np.errstate(invalid="ignore"):
-        return np.round(1000 * seconds).astype(RECORDED_TIME)
+        return np.round(1000 * (seconds - _SECONDS_TO_1970)).astype(RECORDED_TIME)
 
 
 def _scale(file: SourceFile, decoded: Variable) -> float:

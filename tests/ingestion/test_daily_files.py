@@ -1,0 +1,51 @@
+"""Weather as it is downloaded: a file for each day or month, in folders of dates, with days missing."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import zarrloader as zl
+
+DAYS = pd.date_range("2019-12-28", periods=8)
+
+
+def maps(name, times=DAYS):
+    """Each value depends on its variable, time and place."""
+    hours = np.asarray((times - DAYS[0]) / pd.Timedelta("1h"))
+    values = ord(name[0]) * 1000 + hours[:, None, None] + np.arange(6).reshape(2, 3) / 8
+    return xr.DataArray(values, {"time": times, "lat": [1.0, 2], "lon": [1.0, 2, 3]}, name=name)
+
+
+def save(folder, path, data):
+    """Write a file for each name that the times give, with ``path`` as their format."""
+    for name, part in data.groupby(data.time.dt.strftime(path)):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        part.to_netcdf(folder / name)
+
+
+def assert_holds(repo, *arrays):
+    expected, view = xr.merge(arrays, join="outer"), repo.to_xarray()
+    assert set(repo.fields) == {*expected.data_vars, "time", "source_file", "source_row"}
+    for name, variable in expected.variables.items():
+        assert view[name].dims == tuple("sample" if each == "time" else each for each in variable.dims)
+        np.testing.assert_array_equal(view[name].values, variable.values, name)
+    assert repo.verify(sources=True) == []
+
+
+@pytest.mark.parametrize(
+    "path", ["%Y%m/{}_%Y%m%d.nc", "%Y/{}_%Y%m%d.nc", "%Y/%m/{}_%Y%m%d.nc", "%Y/%m/%d/{}.nc", "%Y/{}.nc"]
+)
+@pytest.mark.parametrize("names", [["sst"], ["t2m", "z"]])
+def test_folders_of_dates_are_no_classes(tmp_path, path, names):
+    for name in names:
+        save(tmp_path / "in", path.format(name), maps(name))
+    assert_holds(zl.ingest(tmp_path / "in", tmp_path / "out"), *map(maps, names))
+
+
+@pytest.mark.parametrize(("folders", "are_dates"), [("01 02", True), ("03 04", False), ("2001 2002", False)])
+def test_numbered_folders_are_dates_only_if_the_times_agree(tmp_path, folders, are_dates):
+    for number, folder in enumerate(folders.split()):
+        times = pd.date_range("2020-02" if number and len(folder) == 2 else "2020-01", periods=2)
+        save(tmp_path / "in", f"{folder}/%d.nc", maps("sst", times) + number)
+    assert ("label" not in zl.ingest(tmp_path / "in", tmp_path / "out").fields) is are_dates
