@@ -49,3 +49,10 @@ def test_numbered_folders_are_dates_only_if_the_times_agree(tmp_path, folders, a
         times = pd.date_range("2020-02" if number and len(folder) == 2 else "2020-01", periods=2)
         save(tmp_path / "in", f"{folder}/%d.nc", maps("sst", times) + number)
     assert ("label" not in zl.ingest(tmp_path / "in", tmp_path / "out").fields) is are_dates
+
+
+def test_an_axis_of_length_one_keeps_its_name_in_paired_files(tmp_path):
+    sst = maps("sst").expand_dims(zlev=[0.0], axis=1)
+    save(tmp_path / "in", "sst_%Y%m.nc", sst)
+    save(tmp_path / "in", "uo_%Y%m.nc", maps("uo"))
+    assert_holds(zl.ingest(tmp_path / "in", tmp_path / "out"), sst, maps("uo"))

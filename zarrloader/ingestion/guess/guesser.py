@@ -203,7 +203,7 @@ def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestReque
         )
 
     # A variable that does not fit is dropped, except that a single value for a group is repeated on its rows.
-    scalars = scalars_left_out(interpretation)
+    scalars = [name for name in scalars_left_out(interpretation) if not _is_a_fixed_coordinate(name, interpretation)]
     skipped = {name: why for name, why in interpretation.skipped.items() if name not in scalars}
     serious = find_serious_omission(replace(interpretation, skipped=skipped), proposal.omissions)
     if dropped := [name for name in proposal.required if name in skipped]:
@@ -222,6 +222,12 @@ def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestReque
     skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
     interpretation = complete(inventory, request, None, pairing=pairing)
     return _TriedProposal(request, replace(interpretation, skipped=skipped, reasons=reasons), serious)
+
+
+def _is_a_fixed_coordinate(name: str, interpretation: Interpretation) -> bool:
+    """Whether a variable is the coordinate of an axis, and the same in every group. The grid keeps such a one."""
+    variables = [group.variables[name] for group, _ in interpretation.groups]
+    return all(each.is_coordinate and each.dimensions == variables[0].dimensions for each in variables)
 
 
 def _was_guessed(best: _TriedProposal, request: IngestRequest) -> bool:
