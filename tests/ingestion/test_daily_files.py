@@ -56,3 +56,10 @@ def test_an_axis_of_length_one_keeps_its_name_in_paired_files(tmp_path):
     save(tmp_path / "in", "sst_%Y%m.nc", sst)
     save(tmp_path / "in", "uo_%Y%m.nc", maps("uo"))
     assert_holds(zl.ingest(tmp_path / "in", tmp_path / "out"), sst, maps("uo"))
+
+
+def test_the_notice_names_paired_files_by_their_variables(tmp_path, caplog):
+    for name in ("t2m", "z"):
+        save(tmp_path / "in", f"{name}_%Y.nc", maps(name))
+    zl.ingest(tmp_path / "in", tmp_path / "out")
+    assert "t2m, z as fields of the same samples" in caplog.text

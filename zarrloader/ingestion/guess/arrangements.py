@@ -133,7 +133,8 @@ def _end_to_end(inventory: Inventory, recipe: Recipe) -> Iterator[Proposal]:
 
 def _paired(families: FileFamilies, recipe: Recipe) -> Iterator[Proposal]:
     """Yield the proposals in which each family of files gives its own fields."""
-    phrase = f"{listing(word or 'the others' for word in families.files)} as {PAIRED}"
+    names = families.quantities if len(set(families.quantities)) == len(families.files) else families.files
+    phrase = f"{listing(name or 'the others' for name in names)} as {PAIRED}"
     for repeats in find_repeats(list(families.files.values())):
         variables = _name_paired_fields(families, repeats)
         maker = families.pattern_maker([*chain(*variables), *repeats.placeholders])
