@@ -63,3 +63,14 @@ def test_the_notice_names_paired_files_by_their_variables(tmp_path, caplog):
         save(tmp_path / "in", f"{name}_%Y.nc", maps(name))
     zl.ingest(tmp_path / "in", tmp_path / "out")
     assert "t2m, z as fields of the same samples" in caplog.text
+
+
+def test_the_type_for_all_floats_reaches_static_maps_but_not_coordinates(tmp_path):
+    orography = (maps("orography")[0] / 7).drop_vars("time")
+    for days in (DAYS[:4], DAYS):
+        save(tmp_path / "in", "sst_%Y.nc", maps("sst", days))
+        orography.to_netcdf(tmp_path / "in" / "orography.nc")
+        repo = zl.ingest(tmp_path / "in", tmp_path / "out", dtype={"*": "float32"}, append=True)
+    view = repo.to_xarray()
+    assert (len(repo), view.orography.dtype, view.lat.dtype) == (8, "float32", "float64")
+    np.testing.assert_array_equal(view.orography, orography.astype("float32"))

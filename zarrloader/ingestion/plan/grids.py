@@ -14,11 +14,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from zarrloader.arrays import Array, text_array
+from zarrloader.casting import Cast
 from zarrloader.errors import SourceError, UnreadSource
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.plan.attributes import CommonAttributes
 from zarrloader.ingestion.plan.segments import CHANNEL, StackedChannels, picked_dense
 from zarrloader.ingestion.plan.static_candidates import DimensionCut, FieldInFile, FileOnGrid, StaticCandidate
+from zarrloader.ingestion.recipe import EVERY_FLOAT
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.attributes import Attributes
 from zarrloader.sources.dense import read_whole
@@ -73,7 +75,17 @@ class GridCollector:
         self.notices: list[str] = []
 
     def statics(self) -> tuple[StaticSpec, ...]:
-        return tuple(self._statics.values())
+        return tuple(map(self._in_asked_type, self._statics.values()))
+
+    def _in_asked_type(self, array: StaticSpec) -> StaticSpec:
+        """Apply the type for all floats to a static map. Coordinates and their bounds keep their precision."""
+        wanted = self._request.recipe.dtypes.get(EVERY_FLOAT)
+        known = self._found.get(array.name)
+        is_exact = array.is_coordinate or not array.axes or (known and (known.first.is_bounds or known.first.locates))
+        if not wanted or is_exact or array.values.dtype.kind != "f":
+            return array
+        rounding = Cast(may_round=True, advice=": it would overflow. Choose a wider --dtype.")
+        return replace(array, values=rounding.apply(array.values, np.dtype(wanted), f"In {array.name}"))
 
     def take_out_scalars(self, names: Collection[str]) -> dict[str, Array]:
         """Remove the static scalars that have these names, and return their values."""
