@@ -74,3 +74,13 @@ def test_the_type_for_all_floats_reaches_static_maps_but_not_coordinates(tmp_pat
     view = repo.to_xarray()
     assert (len(repo), view.orography.dtype, view.lat.dtype) == (8, "float32", "float64")
     np.testing.assert_array_equal(view.orography, orography.astype("float32"))
+
+
+@pytest.mark.parametrize("path", ["sst_%Y%m.nc"])
+def test_noon_beside_midnight_is_refused_with_both_times_and_advice_that_works(tmp_path, refused, path):
+    noon = maps("sst", DAYS + pd.Timedelta("12h"))
+    save(tmp_path / "in", path, noon)
+    save(tmp_path / "in", "uo_%Y%m.nc", maps("uo"))
+    refused(tmp_path / "in", "share no time", "2019-12-28T12:00", "2019-12-28T00:00", "dt.floor('D')")
+    save(tmp_path / "in", path, floored := noon.assign_coords(time=noon.time.dt.floor("D")))
+    assert_holds(zl.ingest(tmp_path / "in", tmp_path / "out"), floored, maps("uo"))

@@ -7,11 +7,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import reduce
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -166,15 +166,7 @@ def _joined(
     for (url, _), own in times.items():
         if not (own[1:] > own[:-1]).all():
             raise _not_joined(urls, f"the times of {url} repeat, or do not rise")
-        if len(own) <= (1 - _MOST_LACKING) * len(union):
-            raise _not_joined(urls, f"{url} has only {len(own):,} of the {len(union):,} times that they have together")
-        if lacking := len(union) - len(own):
-            first = np.setdiff1d(union, own)[0]
-            shown = np.datetime_as_string(first, "auto") if union.dtype.kind == "M" else first
-            notices.append(
-                f"{files[url].source.name} lacks {plural(lacking, 'time')} that other files have, from {shown} on. "
-                "The rows are matched by time, and get missing values there."
-            )
+    notices += about_gaps({files[url].source.name: own for (url, _), own in times.items()})
 
     periods = [each.coordinates.period for each in along.values() if each.coordinates and each.coordinates.period]
     period = (min(periods)[0], max(end for _, end in periods)) if len(periods) == len(along) else None
@@ -184,6 +176,41 @@ def _joined(
         dimensions = tuple(d._replace(coordinates=shared) if d is along[key] else d for d in variable.dimensions)
         variables[key] = replace(_at_all_times(variable, times[place], union, place[0]), dimensions=dimensions)
     return replace(group, variables=variables)
+
+
+def about_gaps(times: Mapping[str, Array]) -> list[str]:
+    """Return a notice for each of the named files that lacks some of the others' times. Raise if it lacks too many."""
+    union, notices = reduce(np.union1d, times.values()), []
+    require_shared_times(times)
+    for name, own in times.items():
+        if lacking := len(union) - len(own):
+            first = _shown(np.setdiff1d(union, own)[0])
+            if lacking >= _MOST_LACKING * len(union):
+                raise _not_joined(
+                    times,
+                    f"{name} has only {len(own):,} of the {len(union):,} times that they have together, and the first "
+                    f"that it lacks is {first}",
+                )
+            notices.append(
+                f"{name} lacks {plural(lacking, 'time')} that other files have, from {first} on. "
+                "The rows are matched by time, and get missing values there."
+            )
+    return notices
+
+
+def require_shared_times(times: Mapping[str, Array]) -> None:
+    """Raise if two of the named files have no time in common, as when one stamps its days at noon."""
+    for (one, ours), (other, theirs) in combinations(times.items(), 2):
+        if not np.isin(ours, theirs).any():
+            raise SourceError(
+                f"{one} and {other} cannot be fields of the same rows: they share no time. The first begins at "
+                f"{_shown(ours[0])}, and the second at {_shown(theirs[0])}. If they mean the same days, save them with "
+                "the same time of day, as xarray's ds.assign_coords(time=ds.time.dt.floor('D')) gives."
+            )
+
+
+def _shown(time: np.generic) -> str:
+    return str(time.astype("M8[s]") if isinstance(time, np.datetime64) else time).removesuffix(":00")
 
 
 def _coordinate(file: SourceFile, dimension: str) -> Variable:
@@ -196,10 +223,10 @@ def _timing(variable: Variable) -> tuple[str, str]:
     return (encoding.timing_key(), encoding.packing_key()) if encoding else ("", "")
 
 
-def _not_joined(urls: list[str], cause: str) -> SourceError:
+def _not_joined(urls: Iterable[str], cause: str) -> SourceError:
     return SourceError(
         f"{listing(dict.fromkeys(urls), 4)} cannot be fields of the same rows: {cause}. Give them the same times, as "
-        "xarray's reindex does, or pair others."
+        "xarray's sel or resample does, or pair others."
     )
 
 
