@@ -76,7 +76,7 @@ def test_the_type_for_all_floats_reaches_static_maps_but_not_coordinates(tmp_pat
     np.testing.assert_array_equal(view.orography, orography.astype("float32"))
 
 
-@pytest.mark.parametrize("path", ["sst_%Y%m.nc"])
+@pytest.mark.parametrize("path", ["sst_%Y%m.nc", "sst_%Y%m%d.nc"])
 def test_noon_beside_midnight_is_refused_with_both_times_and_advice_that_works(tmp_path, refused, path):
     noon = maps("sst", DAYS + pd.Timedelta("12h"))
     save(tmp_path / "in", path, noon)
@@ -84,3 +84,43 @@ def test_noon_beside_midnight_is_refused_with_both_times_and_advice_that_works(t
     refused(tmp_path / "in", "share no time", "2019-12-28T12:00", "2019-12-28T00:00", "dt.floor('D')")
     save(tmp_path / "in", path, floored := noon.assign_coords(time=noon.time.dt.floor("D")))
     assert_holds(zl.ingest(tmp_path / "in", tmp_path / "out"), floored, maps("uo"))
+
+
+@pytest.mark.parametrize(
+    ("sst_path", "uo_path"),
+    [
+        ("sst_%Y%m%d.nc", "uo_%Y%m%d.nc"),
+        ("sst_%Y%m%d.nc", "uo_%Y%m.nc"),
+        ("sst_%Y.nc", "uo_%Y-%m-%d.nc"),
+        ("oisst/%Y%m/oisst-v02r01.%Y%m%d.nc", "glorys/cmems_P1D-m_%Y-%m.nc"),
+        ("%Y%m/sst_%Y%m%d.nc", "uo_%Y%m.nc"),
+    ],
+)
+def test_files_of_any_length_are_joined_by_time_and_take_the_next_month(tmp_path, sst_path, uo_path):
+    sst, uo = maps("sst", DAYS.delete([1, 6])), maps("uo", DAYS.delete(2))
+    for year in ("2019", "2020"):
+        save(tmp_path / "in", sst_path, sst.sel(time=year))
+        save(tmp_path / "in", uo_path, uo.sel(time=year))
+        repo = zl.ingest(tmp_path / "in", tmp_path / "out", append=True)
+    assert_holds(repo, sst, uo)
+    assert_holds(zl.ingest(tmp_path / "in", tmp_path / "at_once"), sst, uo)
+    fields = {"uo": "uo", "sst": "sst", "time": "time"}
+    assert_holds(zl.ingest(tmp_path / "in", tmp_path / "named", fields=fields), sst, uo)
+
+
+@pytest.mark.parametrize("uo_path", ["uo_%Y%m%d.nc", "uo_%Y%m.nc"])
+def test_days_after_the_last_of_another_variable_wait_for_it(tmp_path, refused, uo_path):
+    save(tmp_path / "in", "sst_%Y%m%d.nc", maps("sst", DAYS[:6]))
+    save(tmp_path / "in", uo_path, maps("uo", DAYS[:4]))
+    refused(tmp_path / "in", "sst_20200101.nc has no partner", "--on-error skip")
+    assert len(zl.ingest(tmp_path / "in", tmp_path / "out", on_error="skip")) == 4
+    save(tmp_path / "in", uo_path, maps("uo", DAYS[4:6]))
+    repo = zl.ingest(tmp_path / "in", tmp_path / "out", append=True)
+    assert_holds(repo, maps("sst", DAYS[:6]), maps("uo", DAYS[:6]))
+
+
+def test_every_daily_file_beside_monthly_ones_must_lie_on_the_grid(tmp_path, refused):
+    save(tmp_path / "in", "uo_%Y%m.nc", maps("uo"))
+    save(tmp_path / "in", "sst_%Y%m%d.nc", maps("sst"))
+    save(tmp_path / "in", "sst_%Y%m%d.nc", maps("sst", DAYS[2:3]).assign_coords(lat=[5.0, 6]))
+    refused(tmp_path / "in", "sst_20191230.nc", "lat")

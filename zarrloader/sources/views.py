@@ -1,4 +1,4 @@
-"""Arrays that rearrange another array as it is read: they transpose it, pad it, or add missing rows or columns."""
+"""Arrays that rearrange another array as it is read: they transpose, cut or pad it, or add missing rows or columns."""
 
 from __future__ import annotations
 
@@ -107,6 +107,19 @@ class WithMissingRows(DataView):
             return out
 
         return read
+
+
+class RowRange(DataView):
+    """The ``count`` entries from ``first`` on along ``axis``. It can be read only along that axis."""
+
+    def __init__(self, inner: Data, axis: int, first: int, count: int) -> None:
+        super().__init__(inner, (*inner.shape[:axis], count, *inner.shape[axis + 1 :]))
+        self._axis, self._first = axis, first
+
+    def reader(self, file: OpenSource, axis: int) -> RowReader:
+        assert axis == self._axis
+        read_inner = shared_reader(file, self.inner, axis)
+        return lambda start, stop: read_inner(self._first + start, self._first + stop)
 
 
 class WithAbsentColumns(DataView):

@@ -270,7 +270,8 @@ def _patterns(families: FileFamilies, maker: PatternMaker, variables: list[dict[
     texts = families.patterns(maker)
     patterns = [compile_pattern(text) for text in dict.fromkeys(texts) if text]
     placeholders = [set(pattern.names) for pattern in patterns]
-    if len(patterns) < len(texts) or any(placeholders[0] - {SPLIT} != own != placeholders[0] for own in placeholders):
+    are_unlike = any(placeholders[0] - {SPLIT} != own != placeholders[0] for own in placeholders)
+    if len(patterns) < len(texts) or (are_unlike and not (families.spelt and families.share_a_period)):
         return {}
     keys, fields = families.keys(texts), dict[str, str]()
     missed = (name for own in keys for name, key in own.items() if name == key)

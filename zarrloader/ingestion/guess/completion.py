@@ -57,7 +57,7 @@ def complete(
     that has already paired the request's fields can pass the result as ``pairing``.
     """
     recipe = request.recipe
-    pairing = pairing or pair_fields(recipe.fields, inventory, request.skip_damaged)
+    pairing = pairing or pair_fields(recipe, inventory, request.skip_damaged)
     files = pairing.files if pairing else inventory.files
     names_files = pairing is not None and pairing.names_files
     folders = _folders_of(files, inventory, recipe, base, names_files)

@@ -20,7 +20,7 @@ from typing import Any
 from zarrloader.ingestion.discover.inventory import SourceFile
 from zarrloader.ingestion.discover.kinds import without_archive_ending
 from zarrloader.ingestion.guess import words
-from zarrloader.ingestion.guess.dated_files import by_quantities, dated_pattern
+from zarrloader.ingestion.guess.dated_files import by_quantities, dated_pattern, period_of
 from zarrloader.ingestion.guess.levels import are_media
 from zarrloader.ingestion.guess.pattern_maker import PatternMaker, levels_of, suffix_from
 from zarrloader.ingestion.guess.rules import LIKELY, SURE, UNSURE, GuessRule, always, decide
@@ -139,8 +139,16 @@ class FileFamilies:
 
     @property
     def match(self) -> bool:
-        """Whether enough samples have a file in every family."""
-        return self.overlap >= _MOST_PAIRED
+        """Whether enough samples have a file in every family, going by the files' names or by their times."""
+        return self.overlap >= _MOST_PAIRED or self.share_a_period
+
+    @cached_property
+    def share_a_period(self) -> bool:
+        """Whether each family has its own quantity over a common period, in files of any length."""
+        if len(set(self.quantities)) < len(self.files):
+            return False
+        periods = [[each for file in own if (each := period_of(file))] for own in self.files.values()]
+        return all(periods) and max(min(own)[0] for own in periods) <= min(max(own)[1] for own in periods)
 
     def patterns(self, maker: PatternMaker) -> list[str | None]:
         """Return each family's pattern, or None for a family that has none."""
@@ -362,13 +370,15 @@ def find_families(files: Sequence[SourceFile]) -> list[FileFamilies]:
 def _by_contents(files: Sequence[SourceFile], by_names: Mapping[Hashable, FileFamilies]) -> FileFamilies | None:
     """Divide dated files by the quantities that they hold, if their names do not give the right division.
 
-    That happens when names differ only in numbers, as u10 and u100 do, or when a single year shows no pattern.
+    That happens when names differ only in numbers, as u10 and u100 do, when a single year shows no pattern, or when
+    daily files lie beside monthly ones.
     """
     if not (grouped := by_quantities(files)):
         return None
     named = by_names.get(_division(grouped))
     has_splits = any(re.search(SPLIT_WORD, file.source.name) for file in files)
-    if named and named.rule.answer == PAIRED and (has_splits or not named.lone_files):
+    is_paired = named and named.rule.answer == PAIRED and (named.overlap >= _MOST_PAIRED or not named.share_a_period)
+    if named and is_paired and (has_splits or not named.lone_files):
         return named if named is not next(iter(by_names.values())) else None
     families = named or FileFamilies(grouped, -1)  # the order of the families is that of the fields
     families = replace(families, spelt=tuple(map(dated_pattern, families.files.values())))

@@ -192,7 +192,7 @@ def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestReque
         request = request.with_recipe(path_fields=proposal.path_fields)
     if proposal.fields:
         request = request.with_recipe(fields=proposal.fields)
-    pairing = pair_fields(request.recipe.fields, inventory, request.skip_damaged)
+    pairing = pair_fields(request.recipe, inventory, request.skip_damaged)
     interpretation = complete(inventory, request, None, tentative=by_default and bool(proposal.fields), pairing=pairing)
     reasons = proposal.reasons + interpretation.reasons
     if not (by_default and proposal.fields):

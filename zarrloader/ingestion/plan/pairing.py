@@ -2,19 +2,20 @@
 
 Matches pair if their placeholders have equal values, and never by their order. The field with the most placeholders,
 called the "lead", has one match in each group. A field with fewer may serve several groups, as a subject's label serves
-each of its trials. The guess calls ``pair_fields``.
+each of its trials. Files that run along a time may pair by that instead. The guess calls ``pair_fields``.
 """
 
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
-from zarrloader.ingestion.patterns import SPLIT, Pattern, Values, is_anonymous, match_below, picker
+from zarrloader.ingestion.patterns import SPLIT, SPLIT_WORD, Pattern, Values, is_anonymous, match_below, picker
 from zarrloader.ingestion.plan.groups import VariableGroup, whole_file
 from zarrloader.ingestion.plan.matches import (
     ANCHOR,
@@ -24,6 +25,8 @@ from zarrloader.ingestion.plan.matches import (
     find_matches,
     parse_field_options,
 )
+from zarrloader.ingestion.plan.periods import pair_by_time
+from zarrloader.ingestion.recipe import Recipe
 from zarrloader.sources.file import Source
 from zarrloader.sources.protocol import Variable
 from zarrloader.text import listing, plural
@@ -39,7 +42,7 @@ class Pairing:
     expressions: Mapping[str, str]
     #: The lead's placeholders, anonymous ones included.
     placeholders: tuple[str, ...]
-    #: Whether the lead has a pattern for files, and not only one for variables.
+    #: Whether the folders are accounted for, as they are if the lead has a pattern for files.
     names_files: bool
     #: The lead's files, which the rows are said to come from.
     files: list[SourceFile]
@@ -86,14 +89,18 @@ class _PairedMatches(NamedTuple):
     #: For each group, the match of each field that it has, by the position of the field's option.
     rows: list[dict[int, VariableMatch]]
     unpaired: list[_UnpairedMatch]
+    #: For each group, the field whose file its rows are said to come from. It is empty if that is always the lead.
+    leads: Sequence[int] = ()
+    notices: Sequence[str] = ()
 
 
-def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_unpaired: bool) -> Pairing | None:
+def pair_fields(recipe: Recipe, inventory: Inventory, skip_unpaired: bool) -> Pairing | None:
     """Pair the fields' matches. Return None if the fields are plain variables of each file, so that nothing needs
     pairing.
 
     A match without a partner raises ``NoPartner``, unless ``skip_unpaired`` is set.
     """
+    fields = recipe.fields
     options = parse_field_options(fields, inventory) if fields else []
     if all(option.is_plain for option in options):
         return None
@@ -109,6 +116,8 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_unpaired: 
             "`zarrloader inspect` lists the variables."
         )
     joined = _best_join(options, matches, lead, inventory.already_stored)
+    joined = _joined_by_time(options, matches, joined, recipe, inventory) or joined
+    leads = joined.leads or [lead] * len(joined.rows)
     if joined.unpaired and not (skip_unpaired and joined.rows):
         split_of = _projection(options[lead], [SPLIT] if SPLIT in placeholders else [])
         keeps_splits = set(map(split_of, matches[lead])) == {split_of(row[lead]) for row in joined.rows}
@@ -116,21 +125,22 @@ def pair_fields(fields: Mapping[str, str], inventory: Inventory, skip_unpaired: 
             joined.unpaired, bool(joined.rows), keeps_splits and 2 * len(joined.rows) > len(matches[lead])
         )
 
-    files = {row[lead].file.source.name: row[lead].file for row in joined.rows}
+    files = {row[own].file.source.name: row[own].file for row, own in zip(joined.rows, leads)}
     used = {match.file.source.name for row in joined.rows for match in row.values()}
     partners = [source for source, _ in inventory.files if source.name in used and source.name not in files]
     left_out = _files_left_out(joined.unpaired, used)
     notices = (
+        *joined.notices,
         *_ambiguities(options[lead], matches[lead], inventory),
         *_skipped_in_used_files(joined.unpaired, used),
         *_passed_over(inventory, used, left_out),
     )
     shared = (name for option in options for name, key in (option.file_keys or {}).items() if key is None)
     return Pairing(
-        groups=list(map(_GroupMaker(options, lead), joined.rows)),
+        groups=list(map(_GroupMaker(options, lead), joined.rows, leads)),
         expressions={option.field: option.field + option.index for option in options},
         placeholders=placeholders,
-        names_files=options[lead].files is not None,
+        names_files=options[lead].files is not None or _folders_part_the_fields(joined),
         files=list(files.values()),
         partners=partners,
         left_out=left_out,
@@ -200,6 +210,36 @@ def _best_join(
         if not results[-1].unpaired:
             break
     return min(results, key=lambda joined: len(joined.unpaired))
+
+
+def _joined_by_time(
+    options: Sequence[FieldOption],
+    matches: Sequence[list[VariableMatch]],
+    by_name: _PairedMatches,
+    recipe: Recipe,
+    inventory: Inventory,
+) -> _PairedMatches | None:
+    """Pair files by their times if that does better than ``by_name``, and no placeholder has a meaning of its own."""
+    for option in options:
+        are_named = any(key not in (ANCHOR, FILE) and not is_anonymous(key) for key in option.keys)
+        if are_named or option.optional or isinstance(option.variable, Pattern):
+            return None
+    alone = {each.source.url for each in by_name.unpaired}
+    if not (paired := pair_by_time(matches, recipe, inventory.already_stored, len(alone))):
+        return None
+    unpaired = [
+        _UnpairedMatch(match, False, (options[number].field,), f"with {options[number].field} at its times")
+        for match, number in paired.unpaired
+    ]
+    leads, rows = [lead for lead, _ in paired.groups], [row for _, row in paired.groups]
+    return _PairedMatches(rows, unpaired, leads, paired.notices)
+
+
+def _folders_part_the_fields(joined: _PairedMatches) -> bool:
+    """Whether the rows' sources lie in a folder for each field, and not in folders of classes or splits."""
+    folders = {(posixpath.dirname(row[own].file.source.name), own) for row, own in zip(joined.rows, joined.leads)}
+    names = {name for name, _ in folders}
+    return len(set(joined.leads)) > 1 and len(names) == len(folders) and not re.search(SPLIT_WORD, " ".join(names))
 
 
 def _all_within(keys: Sequence[list[str]], lead: int) -> bool:
@@ -291,8 +331,8 @@ class _GroupMaker:
         keys = enumerate(options[lead].keys)
         self._places = {key: place for place, key in keys if key not in (ANCHOR, FILE) and not is_anonymous(key)}
 
-    def __call__(self, row: dict[int, VariableMatch]) -> VariableGroup:
-        lead = row[self._lead]
+    def __call__(self, row: dict[int, VariableMatch], source: int) -> VariableGroup:
+        lead = row[source]
         others = {number: match.file.source for number, match in row.items() if match.file is not lead.file}
         alike = (id(lead.file.contents), tuple(others), *row, *[id(match.variable) for match in row.values()])
         if alike not in self._shared:

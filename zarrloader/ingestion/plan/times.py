@@ -108,17 +108,32 @@ def _time_coordinates(interpretation: Interpretation) -> list[CoordinateSummary]
 def _times_along(coordinates: CoordinateSummary, taken: list[TakenVariable], files: dict[str, SourceFile]) -> Array:
     axes = ((each.source.url, axis) for each in taken for axis in each.variable.named_axes)
     places = dict.fromkeys((url, axis.name) for url, axis in axes if axis.coordinates == coordinates)
-    times = (_dates(files[url], name) for url, name in places)
-    return reduce(np.union1d, times) if coordinates.digest == _JOINED else next(times)
+    times = (dates_in(files[url], name) for url, name in places)
+    if coordinates.digest != _JOINED:
+        return next(times)
+    union, (first, last) = reduce(np.union1d, times), as_dates(np.array(coordinates.period))
+    return union[(first <= union) & (union <= last)]
 
 
-def _dates(file: SourceFile, dimension: str) -> Array:
+def dates_in(file: SourceFile, dimension: str) -> Array:
     """Read a time coordinate as dates.
 
     For a model's own calendar the dates are wrong, but their differences are right.
     """
-    coordinate = _coordinate(file, dimension)
-    return as_dates(comparable(read_from_source(file.source, coordinate.data), coordinate.encoding))
+    coordinate = coordinate_in(file, dimension)
+    summary = coordinate.dimensions[0].coordinates
+    if summary and summary.period and coordinate.data.shape == (1,):  # which saves opening each daily file
+        return as_dates(np.array(summary.period[:1]))
+    values = read_from_source(file.source, coordinate.data)
+    if values.dtype.kind == "M":
+        return (values + np.timedelta64(500, "us")).astype(RECORDED_TIME)
+    return as_dates(comparable(values, coordinate.encoding))
+
+
+def period_between(dates: Array) -> tuple[float, float]:
+    """Return the first and the last of some dates, as the ``period`` of a coordinate counts them."""
+    first, last = dates[[0, -1]].astype(np.int64) / 1000 + _SECONDS_TO_1970
+    return float(first), float(last)
 
 
 def as_dates(seconds: Array) -> Array:
@@ -157,9 +172,9 @@ def _joined(
 ) -> VariableGroup:
     """Spread each variable of a group over the union of the files' times, and add notices about the gaps."""
     places = {key: (group.source_of(key).url, dimension.name) for key, dimension in along.items()}
-    coordinates = {place: _coordinate(files[place[0]], place[1]) for place in places.values()}
+    coordinates = {place: coordinate_in(files[place[0]], place[1]) for place in places.values()}
     urls = [url for url, _ in coordinates]
-    if len({(each.data.dtype.kind in "iuf", _timing(each)) for each in coordinates.values()}) > 1:
+    if len({(each.data.dtype.kind in "iuf", timing(each)) for each in coordinates.values()}) > 1:
         raise _not_joined(urls, "they differ in their times, and count those in other units or calendars")
     times = {place: read_from_source(files[place[0]].source, variable.data) for place, variable in coordinates.items()}
     union = reduce(np.union1d, times.values())
@@ -170,12 +185,19 @@ def _joined(
 
     periods = [each.coordinates.period for each in along.values() if each.coordinates and each.coordinates.period]
     period = (min(periods)[0], max(end for _, end in periods)) if len(periods) == len(along) else None
-    variables, shared = dict(group.variables), CoordinateSummary(_JOINED, _JOINED, "the times of all the files", period)
+    variables = dict(group.variables)
     for key, place in places.items():
-        variable = variables[key]
-        dimensions = tuple(d._replace(coordinates=shared) if d is along[key] else d for d in variable.dimensions)
-        variables[key] = replace(_at_all_times(variable, times[place], union, place[0]), dimensions=dimensions)
+        variables[key] = along_joined_times(at_all_times(variables[key], times[place], union, place[0]), period)
     return replace(group, variables=variables)
+
+
+def along_joined_times(variable: Variable, period: tuple[float, float] | None) -> Variable:
+    """Mark a variable's rows as running along the times that its group's files have in this period."""
+    shared = CoordinateSummary(_JOINED, _JOINED, "the times of all the files", period)
+    dimensions = (
+        d._replace(coordinates=shared) if n == variable.axis else d for n, d in enumerate(variable.dimensions)
+    )
+    return replace(variable, dimensions=tuple(dimensions))
 
 
 def about_gaps(times: Mapping[str, Array]) -> list[str]:
@@ -213,11 +235,11 @@ def _shown(time: np.generic) -> str:
     return str(time.astype("M8[s]") if isinstance(time, np.datetime64) else time).removesuffix(":00")
 
 
-def _coordinate(file: SourceFile, dimension: str) -> Variable:
+def coordinate_in(file: SourceFile, dimension: str) -> Variable:
     return next(each for each in file.contents.variables if each.is_coordinate and each.name == dimension)
 
 
-def _timing(variable: Variable) -> tuple[str, str]:
+def timing(variable: Variable) -> tuple[str, str]:
     """Return the units and the packing of times that stay numbers, which must be equal for them to be compared."""
     encoding = variable.encoding
     return (encoding.timing_key(), encoding.packing_key()) if encoding else ("", "")
@@ -230,7 +252,7 @@ def _not_joined(urls: Iterable[str], cause: str) -> SourceError:
     )
 
 
-def _at_all_times(variable: Variable, own: Array, union: Array, url: str) -> Variable:
+def at_all_times(variable: Variable, own: Array, union: Array, url: str) -> Variable:
     """Return the variable with missing values at the times of ``union`` that are not among its ``own``."""
     if len(own) == len(union):
         return variable

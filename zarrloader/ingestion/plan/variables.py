@@ -103,6 +103,7 @@ def _about_sizes(interpretation: Interpretation, agreed: Sequence[PlannedField])
 
 def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _FieldCollector]) -> list[RowSegment]:
     segments: list[RowSegment] = []
+    rows_before: dict[str, int] = {}
     # Consecutive files mostly share one description of their variables, and can then share their extracts too.
     for (cohort, _), alike in groupby(interpretation.groups, lambda pair: (pair[1], id(pair[0].variables))):
         groups = [group for group, _ in alike]
@@ -122,8 +123,8 @@ def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _Fie
                 extracts = shared | {
                     name: FieldExtract(*how, partners[key]) for key, name, how in found if key in partners
                 }
-            same_source = bool(segments) and segments[-1].source is group.source
-            first_row = segments[-1].first_row + segments[-1].rows if same_source else 0
+            first_row = rows_before.get(group.source.name, 0)
+            rows_before[group.source.name] = first_row + cohort.rows
             constants = {SPLIT: group.split} if group.split else _NO_CONSTANTS
             segments.append(RowSegment(group.source, cohort.rows, extracts, constants, first_row))
     return segments
