@@ -124,3 +124,21 @@ def test_every_daily_file_beside_monthly_ones_must_lie_on_the_grid(tmp_path, ref
     save(tmp_path / "in", "sst_%Y%m%d.nc", maps("sst"))
     save(tmp_path / "in", "sst_%Y%m%d.nc", maps("sst", DAYS[2:3]).assign_coords(lat=[5.0, 6]))
     refused(tmp_path / "in", "sst_20191230.nc", "lat")
+
+
+@pytest.mark.parametrize(
+    "paths", [["sst_%Y%m.nc"], ["sst_%Y%m.nc", "uo_%Y%m.nc"], ["sst_%Y%m%d.nc", "uo_%Y%m.nc"]], ids=" ".join
+)
+def test_a_month_that_is_downloaded_again_adds_only_its_new_days(tmp_path, paths):
+    names = [path.partition("_")[0] for path in paths]
+
+    def append(days, change=0):
+        for name, path in zip(names, paths):
+            save(tmp_path / "in", path, maps(name, days) + change * (name == names[-1]))
+        return zl.ingest(tmp_path / "in", tmp_path / "out", append=True)
+
+    for count in (6, 7, 8):
+        assert_holds(append(DAYS[:count]), *(maps(name, DAYS[:count]) for name in names))
+    with pytest.raises(zl.ZarrloaderError, match="has changed since it was ingested"):
+        append(pd.date_range("2020-01-01", periods=5), change=1)
+    assert len(zl.open(tmp_path / "out")) == 8

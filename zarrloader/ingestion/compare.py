@@ -158,12 +158,13 @@ class _SourceComparer:
         yield from self._compare_files(replace(inventory, damaged={}), request)
 
     def _with_partners(self, recipe_number: int) -> Iterator[Source]:
-        """Yield the sources of one recipe, and the files of earlier ingests that they may be paired with."""
+        """Yield the sources of one recipe, and the files of other ingests that they may be paired with."""
         record, finder = self._record, SourceFinder(self._options)
         recipe = record.recipes[recipe_number]
+        have_grown = any(each.parts and each.rows for each in record.sources if each.recipe == recipe_number)
         for code, recorded in enumerate(record.sources):
             earlier = recorded.recipe < recipe_number and recipe.serves_several(recorded.path, recipe.anchors)
-            if recorded.recipe == recipe_number or earlier:
+            if recorded.recipe == recipe_number or earlier or (have_grown and recorded.recipe > recipe_number):
                 source = self._tested.get(code) or finder.find(absolute(recorded.path, record.root), recorded.path)
                 if source is not None:
                     self._codes[source.url] = code

@@ -21,6 +21,7 @@ from zarrloader.ingestion.request import IngestRequest
 from zarrloader.ingestion.stored.stored_sources import StoredSources
 from zarrloader.sources.file import Source
 from zarrloader.store.erasure import hidden_name
+from zarrloader.store.row_times import row_times
 from zarrloader.store.store import Store
 from zarrloader.text import plural
 
@@ -96,7 +97,9 @@ def narrow_to_new(found: Listing, request: IngestRequest, base: Store) -> Narrow
         partners = [
             each
             for each in old
-            if not {each.name, hidden_name(each.name)} & recorded or request.recipe.serves_several(each.name, anchors)
+            if changed  # a file that has grown needs the partners of its stored rows too
+            or not {each.name, hidden_name(each.name)} & recorded
+            or request.recipe.serves_several(each.name, anchors)
         ]
     sources = named_from(record.root, [*new, *partners])
     listing = Listing(record.root, sources, notices, anchors, frozenset(source.url for source in partners))
@@ -167,6 +170,7 @@ def _differing_among(
         if code in compared or not moved:
             url = absolute(record.sources[code].path, record.root)
             changed[url] = ChangedFile(code, url, differences[code])
-            if code not in compared or request.recipe.pairs_files:
+            # Paired files may grow only along a time, by which their new rows are matched.
+            if code not in compared or (request.recipe.pairs_files and row_times(base) is None):
                 raise changed[url].refusal()
     return {source.url for source, code in suspects if code in differences or compared[code].url != source.url}, changed
