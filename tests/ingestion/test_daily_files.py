@@ -142,3 +142,12 @@ def test_a_month_that_is_downloaded_again_adds_only_its_new_days(tmp_path, paths
     with pytest.raises(zl.ZarrloaderError, match="has changed since it was ingested"):
         append(pd.date_range("2020-01-01", periods=5), change=1)
     assert len(zl.open(tmp_path / "out")) == 8
+
+
+def test_a_file_is_not_blamed_when_only_its_partner_has_grown(tmp_path):
+    for name in ("sst", "uo"):
+        save(tmp_path / "in", f"{name}_%Y.nc", maps(name, DAYS[:3]))
+    zl.ingest(tmp_path / "in", tmp_path / "out")
+    save(tmp_path / "in", "uo_%Y.nc", maps("uo", DAYS[:4]))
+    with pytest.raises(zl.ZarrloaderError, match=r"sst_2019\.nc has not changed.*append them together"):
+        zl.ingest(tmp_path / "in", tmp_path / "out", append=True)

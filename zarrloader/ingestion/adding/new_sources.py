@@ -171,6 +171,12 @@ def _differing_among(
             url = absolute(record.sources[code].path, record.root)
             changed[url] = ChangedFile(code, url, differences[code])
             # Paired files may grow only along a time, by which their new rows are matched.
-            if code not in compared or (request.recipe.pairs_files and row_times(base) is None):
+            may_grow = not request.recipe.pairs_files or row_times(base) is not None
+            if code not in compared and may_grow and request.recipe.pairs_files:
+                raise SourceError(
+                    f"{url} has not changed, but with its changed partner {differences[code]}. If a partner has gained "
+                    "times, download this file again too, and append them together. Otherwise restore the partner."
+                )
+            if code not in compared or not may_grow:
                 raise changed[url].refusal()
     return {source.url for source, code in suspects if code in differences or compared[code].url != source.url}, changed
