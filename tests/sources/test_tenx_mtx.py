@@ -65,7 +65,7 @@ def test_samples_in_folders_and_changed_barcodes(tmp_path, load):
     write_tenx(tmp_path / "data/a", COUNTS[:50], version=2), write_tenx(tmp_path / "data/b", COUNTS[50:])
     found = load(tmp_path / "data")
     same_bits(found["x"], COUNTS)
-    assert found["label"].tolist() == ["a"] * 50 + ["b"] * 70
+    assert found["sample_id"].tolist() == ["a"] * 50 + ["b"] * 70
     (tmp_path / "data/a/barcodes.tsv").write_text("other\n" * 50)
     assert "barcodes" in load.repo.verify(sources=True)[0]
 

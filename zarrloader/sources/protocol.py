@@ -326,6 +326,11 @@ class Contents:
     #: their attributes can share one ``Contents``.
     attributes: Mapping[str, Attributes] = field(default_factory=dict)
 
+    @property
+    def holds_cells(self) -> bool:
+        """Whether the file has a matrix of cells by genes, as AnnData, loom and 10x files do."""
+        return any(variable.feature_columns for variable in self.variables)
+
     @classmethod
     def from_found(cls, format: str, found: Iterable[Variable | Skipped], matlab: bool = False) -> Contents:
         """Sort a mixed sequence into the variables and the skipped items."""

@@ -15,6 +15,7 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, guess_main_axes
 from zarrloader.ingestion.guess.candidates import FieldCandidates, find_candidates, size_of
+from zarrloader.ingestion.guess.folder_label import without_false_label
 from zarrloader.ingestion.guess.folding import fold_groups
 from zarrloader.ingestion.guess.label_tables import open_tables, with_labels
 from zarrloader.ingestion.guess.levels import DEEPER, FolderFields, read_folders
@@ -50,11 +51,13 @@ def complete(
     base: Store | None,
     tentative: bool = False,
     pairing: Pairing | None = None,
+    levels_are_proposed: bool = False,
 ) -> Interpretation:
     """Interpret the inventory with the request's recipe, and guess the axes and folder levels that it leaves open.
 
     With ``tentative``, the fields are only proposed, so one that does not fit is left out and is no error. A caller
-    that has already paired the request's fields can pass the result as ``pairing``.
+    that has already paired the request's fields can pass the result as ``pairing``. ``levels_are_proposed`` says that
+    the recipe's folder levels are a guess, and not the user's.
     """
     recipe = request.recipe
     pairing = pairing or pair_fields(recipe, inventory, request.skip_damaged)
@@ -92,7 +95,9 @@ def complete(
         reasons=folders.reasons + interpretation.reasons,
     )
     interpretation = _with_partners(interpretation, pairing, inventory, base) if pairing else interpretation
-    return with_labels(with_equal_axes(interpretation, base), tables, base)
+    interpretation = with_labels(with_equal_axes(interpretation, base), tables, base)
+    are_guessed = base is None and (recipe.path_fields is None or levels_are_proposed)
+    return without_false_label(interpretation) if are_guessed else interpretation
 
 
 def _groups_in_files(

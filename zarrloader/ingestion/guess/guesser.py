@@ -188,12 +188,13 @@ def suggestions_with(inventory: Inventory, further: Sequence[SourceFile], reques
 def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestRequest) -> _TriedProposal:
     """Work out one proposal. Proposed fields that do not fit are dropped, and the rest is then interpreted again."""
     by_default = not request.recipe.fields
-    if proposal.path_fields is not None:
+    if levels_are_proposed := proposal.path_fields is not None:
         request = request.with_recipe(path_fields=proposal.path_fields)
     if proposal.fields:
         request = request.with_recipe(fields=proposal.fields)
     pairing = pair_fields(request.recipe, inventory, request.skip_damaged)
-    interpretation = complete(inventory, request, None, tentative=by_default and bool(proposal.fields), pairing=pairing)
+    tentative = by_default and bool(proposal.fields)
+    interpretation = complete(inventory, request, None, tentative, pairing, levels_are_proposed)
     reasons = proposal.reasons + interpretation.reasons
     if not (by_default and proposal.fields):
         return _TriedProposal(
@@ -220,7 +221,7 @@ def _try_proposal(proposal: Proposal, inventory: Inventory, request: IngestReque
     if list(request.recipe.fields) != list(proposal.fields):
         pairing = None
     skipped |= {omission.name: "it is not there for each sample" for omission in proposal.omissions}
-    interpretation = complete(inventory, request, None, pairing=pairing)
+    interpretation = complete(inventory, request, None, pairing=pairing, levels_are_proposed=levels_are_proposed)
     return _TriedProposal(request, replace(interpretation, skipped=skipped, reasons=reasons), serious)
 
 

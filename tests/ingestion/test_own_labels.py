@@ -1,0 +1,73 @@
+"""The labels and the cells' names that files have keep their meaning."""
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import zarrloader as zl
+from tests.support import everything
+from tests.support.trees import save_tree
+
+
+def save_cells(path, kinds=("B", "T"), genes="pqr"):
+    """A loom or an h5ad file, whose cells are named after its folder and itself."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    names = [f"{path.parent.name}-{path.stem}{number}" for number in range(len(kinds))]
+    x = np.random.default_rng(list(names[0].encode())).random((len(kinds), len(genes)), "f4")
+    if path.suffix == ".h5ad":
+        obs = pd.DataFrame({"kind": pd.Categorical(kinds)}, index=names)
+        anndata.AnnData(x, obs, pd.DataFrame(index=list(genes))).write_h5ad(path)
+        return names
+    with h5py.File(path, "w") as file:
+        file["matrix"], file["row_attrs/Gene"] = x.T, np.array(list(genes), "S")
+        file["col_attrs/CellID"], file["col_attrs/kind"] = np.array(names, "S"), np.array(kinds, "S")
+    return names
+
+
+def save_samples(root, folders, first=0):
+    paths = [f"{folder}/{number}.npz" for folder in folders for number in range(3)]
+    return save_tree(root, {path: {"x": np.full(4, n), "label": n % 3} for n, path in enumerate(paths, first)})
+
+
+@pytest.mark.parametrize(
+    ("folders", "field"),
+    [(["subject0", "subject1", "subject2"], "subject"), (["bonn", "oslo", "rome"], "folder")],
+)
+def test_folders_leave_the_name_label_to_the_files(tmp_path, load, folders, field):
+    found = load(save_samples(tmp_path, folders[:2]))
+    assert found["label"].tolist() == [0, 1, 2] * 2
+    repo = zl.ingest(save_samples(tmp_path, folders[2:], 6), load.repo.path, append=True)
+    assert everything(repo, "label").tolist() == [0, 1, 2] * 3
+    assert everything(repo, field).tolist() == np.repeat(folders, 3).tolist()
+
+
+def test_a_level_that_is_picked_among_several_leaves_it_too(tmp_path, load):
+    found = load(save_samples(tmp_path, ["bonn/1", "bonn/2", "oslo/3", "oslo/4"]))
+    assert found["label"].tolist() == [0, 1, 2] * 4
+
+
+def test_folders_that_were_named_label_stay_so_in_an_append(tmp_path, load):
+    load(save_samples(tmp_path, ["a", "b"]), path_fields="label")
+    found = everything(zl.ingest(save_samples(tmp_path, ["c"], 6), load.repo.path, append=True))
+    assert found["label"].tolist() == list("aaabbbccc")
+    assert found["label_1"].tolist() == [0, 1, 2] * 3
+
+
+def test_folders_leave_the_name_label_to_a_label_table(tmp_path, load):
+    save_tree(tmp_path / "raw", {"bonn/a.npy": np.zeros(4), "oslo/b.npy": np.ones(4)})
+    (tmp_path / "labels.csv").write_text("file,label\na.npy,ill\nb.npy,well\n")
+    found = load(tmp_path / "raw", labels=tmp_path / "labels.csv")
+    assert found["label"].tolist() == ["ill", "well"]
+    assert found["folder"].tolist() == ["bonn", "oslo"]
+    assert load.repo.verify(sources=True) == []
+
+
+@pytest.mark.parametrize(("files", "field"), [("a", "sample_id"), ("ab", "label")])
+def test_a_folder_with_one_matrix_of_cells_is_no_class(tmp_path, load, files, field):
+    for name in files:
+        save_cells(tmp_path / f"baron/{name}.loom"), save_cells(tmp_path / f"muraro/{name}.loom")
+    found = load(tmp_path)
+    assert found.keys() & {"sample_id", "label"} == {field}
+    assert found[field][[0, -1]].tolist() == ["baron", "muraro"]
