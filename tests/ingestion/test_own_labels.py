@@ -1,5 +1,7 @@
 """The labels and the cells' names that files have keep their meaning."""
 
+from dataclasses import replace
+
 import anndata
 import h5py
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import zarrloader as zl
 from tests.support import everything
 from tests.support.trees import save_tree
+from zarrloader.ingestion.recipe import Recipe
 
 
 def save_cells(path, kinds=("B", "T"), genes="pqr"):
@@ -71,3 +74,42 @@ def test_a_folder_with_one_matrix_of_cells_is_no_class(tmp_path, load, files, fi
     found = load(tmp_path)
     assert found.keys() & {"sample_id", "label"} == {field}
     assert found[field][[0, -1]].tolist() == ["baron", "muraro"]
+
+
+def as_an_earlier_release(monkeypatch, **reading):
+    """Make ingests read in this way, and record recipes without those keys."""
+    parse, record = zl.ingestion.request.parse_recipe, Recipe.to_record
+    monkeypatch.setattr("zarrloader.ingestion.request.parse_recipe", lambda **given: replace(parse(**given), **reading))
+    monkeypatch.setattr(Recipe, "to_record", lambda self: {k: v for k, v in record(self).items() if k not in reading})
+
+
+@pytest.mark.parametrize("name", ["a.loom", "a.h5ad"])
+def test_a_cell_with_an_empty_label_has_none(tmp_path, load, name):
+    save_cells(tmp_path / name, ["B", "", "T"])
+    assert load(tmp_path)["kind"].tolist() == ["B", None, "T"]
+    assert load.repo.categories("kind") == ["B", "T"]
+    assert load.repo.verify(sources=True) == []
+
+
+def test_an_empty_text_is_missing_in_an_array_of_labels_only(tmp_path, load):
+    texts = np.array(["a", "", "b"])
+    found = load(save_tree(tmp_path, {"a.npz": {"x": np.ones((3, 2)), "y": texts, "remark": texts}}))
+    assert found["y"].tolist() == ["a", None, "b"]
+    assert found["remark"].tolist() == ["a", "", "b"]
+
+
+def test_a_file_whose_one_label_is_empty_has_none(tmp_path, load):
+    save_tree(tmp_path, {f"{n}.npz": {"x": np.full(4, n), "label": text} for n, text in enumerate(["a", "", "b"])})
+    assert load(tmp_path)["label"].tolist() == ["a", None, "b"]
+
+
+def test_an_earlier_repository_keeps_its_empty_class(tmp_path, load, monkeypatch):
+    save_cells(tmp_path / "a.loom", ["B", ""])
+    with monkeypatch.context() as patch:
+        as_an_earlier_release(patch, masks_empty_labels=False)
+        load(tmp_path)
+    assert len(zl.ingest(tmp_path, load.repo.path)) == 2
+    save_cells(tmp_path / "b.loom", ["", "T"])
+    repo = zl.ingest(tmp_path, load.repo.path, append=True)
+    assert everything(repo, "kind").tolist() == ["B", "", "", "T"]
+    assert repo.verify(sources=True) == []

@@ -95,6 +95,8 @@ class Recipe:
     settled_folds: Mapping[str, Fold] = field(default_factory=dict)
     #: None unless the named variables lie in separate files. Then it names the files that are paired with all others.
     shared_files: tuple[str, ...] | None = None
+    #: False in a store from before an empty label was a missing one.
+    masks_empty_labels: bool = True
 
     @property
     def missing_cells(self) -> tuple[str, ...]:
@@ -150,7 +152,7 @@ class Recipe:
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Recipe:
-        """Read a recipe that a store has recorded. A recipe without the keys for decoding is from before decoding."""
+        """Read a recipe that a store has recorded. A recipe without the key for a step is from before that step."""
         lists = {key: tuple(value) for key, value in recorded.items() if isinstance(value, list)}
         if "labels" not in lists:  # formats 1 and 2 have one table or none
             lists["labels"] = (recorded["labels"],) if recorded.get("labels") else ()
@@ -158,7 +160,8 @@ class Recipe:
             key: {name: tuple(axes) for name, axes in recorded.get(key, {}).items()}
             for key in ("folds", "settled_folds")
         }
-        return cls(**{"decode": False, "masks_invalid": False, "na_is_missing": True, **recorded, **lists, **folds})
+        steps = dict.fromkeys(("decode", "masks_invalid", "masks_empty_labels"), False)
+        return cls(**{**steps, "na_is_missing": True, **recorded, **lists, **folds})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
         """Return the recipe for an append: the options that were given, and those of ``earlier`` for the rest."""
@@ -177,6 +180,7 @@ class Recipe:
             decode=earlier.decode if self.decode is None else self.decode,
             masks_invalid=earlier.masks_invalid,
             na_is_missing=earlier.na_is_missing,
+            masks_empty_labels=earlier.masks_empty_labels,
             with_gaps=earlier.with_gaps,
             features=self.features or earlier.features,
             raw=self.raw or earlier.raw,

@@ -11,15 +11,20 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+from zarrloader.arrays import TEXT
 from zarrloader.ingestion.patterns import SPLIT
 from zarrloader.ingestion.plan.agreement import agree_on_field
 from zarrloader.ingestion.plan.appending import spelt_as_in
 from zarrloader.ingestion.plan.features import FeatureAligner
+from zarrloader.ingestion.plan.groups import VariableGroup
 from zarrloader.ingestion.plan.interpretation import Interpretation
 from zarrloader.ingestion.plan.naming import FieldNamer
 from zarrloader.ingestion.plan.plan import FieldOrigin, PlannedField
 from zarrloader.ingestion.plan.segments import FieldExtract, RowSegment
 from zarrloader.ingestion.recipe import Recipe
+from zarrloader.manifest.labels import LABEL_NAMES
+from zarrloader.sources.dense import MissingTexts
+from zarrloader.sources.protocol import Variable
 from zarrloader.sources.whole_files import AUDIO, sample_rate_of
 from zarrloader.store.store import Store
 from zarrloader.text import format_shape, listing, natural_key
@@ -110,11 +115,14 @@ def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _Fie
         shared, found = {}, []
         for key, choice in cohort.choices.items():
             collector, selected = collectors[key], choice.select(groups[0])
-            extract = FieldExtract(selected.variable.data, choice.axis, selected.sample_pick(choice.axis))
+            data, categories = selected.variable.data, selected.variable.categories
+            if interpretation.recipe.masks_empty_labels and _is_a_text_label(key, selected.variable, groups[0]):
+                data, categories = MissingTexts(data, ""), categories and tuple(filter(None, categories))
+            extract = FieldExtract(data, choice.axis, selected.sample_pick(choice.axis))
             if collector.aligner:
                 collector.aligner.add_source(extract, selected.variable, groups[0].source_of(key).url, len(groups))
-            if selected.variable.categories is not None:
-                collector.declared_categories.add(selected.variable.categories)
+            if categories is not None:
+                collector.declared_categories.add(categories)
             shared[collector.planned.name] = extract
             found.append((key, collector.planned.name, extract[:3]))
         for group in groups:
@@ -128,6 +136,12 @@ def _make_segments(interpretation: Interpretation, collectors: Mapping[str, _Fie
             constants = {SPLIT: group.split} if group.split else _NO_CONSTANTS
             segments.append(RowSegment(group.source, cohort.rows, extracts, constants, first_row))
     return segments
+
+
+def _is_a_text_label(key: str, variable: Variable, group: VariableGroup) -> bool:
+    """Whether an empty text in this variable means "no label". Tables have their own missing values."""
+    is_label = (variable.role == "column" or key.lower() in LABEL_NAMES) and not variable.identifier
+    return is_label and variable.data.dtype == TEXT and not group.contents.table
 
 
 def _merged(declared: set[tuple[str, ...]]) -> tuple[str, ...]:
