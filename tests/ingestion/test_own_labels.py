@@ -113,3 +113,25 @@ def test_an_earlier_repository_keeps_its_empty_class(tmp_path, load, monkeypatch
     repo = zl.ingest(tmp_path, load.repo.path, append=True)
     assert everything(repo, "kind").tolist() == ["B", "", "", "T"]
     assert repo.verify(sources=True) == []
+
+
+def test_the_cells_of_two_formats_have_one_field_of_names(tmp_path, load):
+    names = save_cells(tmp_path / "raw/a.loom") + save_cells(tmp_path / "raw/b.h5ad")
+    found = load(tmp_path / "raw")
+    assert "CellID" not in found
+    assert found["obs_names"].tolist() == names
+    assert load.repo.verify(sources=True) == []
+    load.repo.export(tmp_path / "out.h5ad")
+    assert anndata.read_h5ad(tmp_path / "out.h5ad").obs_names.tolist() == names
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "field"), [("a.loom", "b.h5ad", "CellID"), ("a.h5ad", "b.loom", "obs_names")]
+)
+def test_appended_cells_have_their_names_in_the_stored_field(tmp_path, load, first, then, field):
+    names = save_cells(tmp_path / first)
+    load(tmp_path)
+    names += save_cells(tmp_path / then)
+    repo = zl.ingest(tmp_path, load.repo.path, append=True)
+    assert everything(repo, field).tolist() == names
+    assert repo.verify(sources=True) == []

@@ -97,6 +97,8 @@ class Recipe:
     shared_files: tuple[str, ...] | None = None
     #: False in a store from before an empty label was a missing one.
     masks_empty_labels: bool = True
+    #: The field for the names of cells, whatever a file calls them.
+    cell_names: str | None = None
 
     @property
     def missing_cells(self) -> tuple[str, ...]:
@@ -181,6 +183,7 @@ class Recipe:
             masks_invalid=earlier.masks_invalid,
             na_is_missing=earlier.na_is_missing,
             masks_empty_labels=earlier.masks_empty_labels,
+            cell_names=earlier.cell_names,
             with_gaps=earlier.with_gaps,
             features=self.features or earlier.features,
             raw=self.raw or earlier.raw,

@@ -134,6 +134,7 @@ def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:
     The locations of label tables do not count, because the tables' cells have been compared already.
     """
     recipe = replace(recipe, decode=has_encodings and recipe.decode is not False, masks_invalid=True, with_gaps=())
-    recipe = replace(recipe, label_columns=(), unlabelled=(), anchors=("",), ignore=(), masks_empty_labels=True)
+    recipe = replace(recipe, label_columns=(), unlabelled=(), anchors=("",), ignore=())
+    recipe = replace(recipe, masks_empty_labels=True, cell_names=None)
     fields = {name: where.removesuffix("?") for name, where in recipe.fields.items()}  # the rows have been compared
     return replace(recipe, fields=fields, labels=("tables",) if recipe.labels else ()), list(fields)

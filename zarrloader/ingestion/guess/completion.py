@@ -15,6 +15,7 @@ from zarrloader.errors import SourceError, UsageError
 from zarrloader.ingestion.discover.inventory import Inventory, SourceFile
 from zarrloader.ingestion.guess.axes import SizedCohort, choose_axis, guess_main_axes
 from zarrloader.ingestion.guess.candidates import FieldCandidates, find_candidates, size_of
+from zarrloader.ingestion.guess.cell_names import with_one_field_of_names
 from zarrloader.ingestion.guess.folder_label import without_false_label
 from zarrloader.ingestion.guess.folding import fold_groups
 from zarrloader.ingestion.guess.label_tables import open_tables, with_labels
@@ -70,10 +71,11 @@ def complete(
         pairing, named = replace(pairing, notices=(*pairing.notices, *gaps)), {} if tentative else pairing.expressions
     else:
         groups, named = _groups_in_files(files, folders, recipe, base), recipe.fields
+        groups, recipe = with_one_field_of_names(groups, recipe, is_append=base is not None)
     if recipe.folds:
         from_paths = [*folders.values, *(pairing.placeholders if pairing else ())]
         groups, named, recipe = fold_groups(groups, named, request, base, from_paths)
-        request = replace(request, recipe=recipe)
+    request = replace(request, recipe=recipe)
 
     # a file's label counts only if the file is one group
     of_files = pairing is None or (len(groups) == len(files) and len(recipe.fields) == 1)
