@@ -135,3 +135,34 @@ def test_appended_cells_have_their_names_in_the_stored_field(tmp_path, load, fir
     repo = zl.ingest(tmp_path, load.repo.path, append=True)
     assert everything(repo, field).tolist() == names
     assert repo.verify(sources=True) == []
+
+
+@pytest.mark.parametrize(("kind", "axis"), [("loom", "auto"), ("npz", 0)])
+def test_a_table_that_lacks_samples_is_no_reason_to_pair_files(tmp_path, kind, axis):
+    for donor in ("baron", "muraro"):
+        names = [f"{donor}-a{number}" for number in range(4)]
+        if kind == "loom":
+            save_cells(tmp_path / f"raw/{donor}/a.loom", list("BTBT"))
+        else:
+            save_tree(tmp_path / "raw", {f"{donor}/a.npz": {"x": np.ones((4, 2)), "id": np.array(names)}})
+    lines = ["id,type", *(f"{name},B" for name in names), "baron-a0,T", "baron-a1,T"]
+    (tmp_path / "types.csv").write_text("\n".join(lines))
+    with pytest.raises(zl.ZarrloaderError, match="has no label for 2 samples") as error:
+        zl.ingest(tmp_path / "raw", tmp_path / "repo", labels=tmp_path / "types.csv", sample_axis=axis)
+    assert "same samples" not in str(error.value)
+
+
+def test_two_donors_are_not_offered_as_the_same_cells(tmp_path, load, capsys):
+    save_cells(tmp_path / "baron/a.loom"), save_cells(tmp_path / "muraro/a.loom")
+    load(tmp_path)
+    assert "same samples" not in capsys.readouterr().err
+
+
+def test_an_append_counts_the_genes_that_it_fills_and_drops(tmp_path, load, capsys):
+    save_cells(tmp_path / "a.loom", genes="pqr")
+    load(tmp_path)
+    save_cells(tmp_path / "b.loom", genes="rz")
+    zl.ingest(tmp_path, load.repo.path, append=True, features="all")
+    said = capsys.readouterr().err
+    assert "Files lack 2 of the 3 features of x: p, q." in said
+    assert "leaves out 1 that the repository lacks: z." in said

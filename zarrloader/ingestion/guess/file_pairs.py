@@ -303,6 +303,12 @@ def _have_equal_numbers(f: FileFamilies) -> bool:
     return are_few and not are_parts and next(f.overlaps())[0] == 1
 
 
+def _are_cells_with_shared_genes(f: FileFamilies) -> bool:
+    firsts = [own[0].contents for own in f.files.values()]
+    genes = (set(each.variables[0].features or ()) for each in firsts)
+    return all(each.holds_cells for each in firsts) and bool(set.intersection(*genes))
+
+
 FILE_PAIRS: tuple[GuessRule[FileFamilies], ...] = (
     GuessRule(lambda f: all(map(words.names_a_month, f.files)), APART, SURE, "they are named by months"),
     GuessRule(_are_cases_or_splits, APART, SURE, "they are named by cases or splits"),
@@ -324,6 +330,7 @@ FILE_PAIRS: tuple[GuessRule[FileFamilies], ...] = (
     GuessRule(lambda f: f.of_volumes, APART, SURE, "neither names nor grids pair the volumes"),
     GuessRule(lambda f: _cannot_be_joined(f) and f.match, PAIRED, LIKELY, "their shapes or types could not be joined"),
     GuessRule(lambda f: _differ_only_in_type(f) and f.match, PAIRED, UNSURE, "they differ only in type"),
+    GuessRule(_are_cells_with_shared_genes, APART, SURE, "they count the same genes, so their cells differ"),
     GuessRule(_have_equal_numbers, APART, LIKELY, "equal numbers alone do not make pairs"),
     GuessRule(always, APART, SURE, "nothing speaks for pairing them"),
 )

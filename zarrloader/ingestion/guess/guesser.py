@@ -123,6 +123,8 @@ def _try_first(proposals: Sequence[Proposal], inventory: Inventory, request: Ing
         # no other proposal would help a damaged file
         if type(error) not in (SourceError, NoRows, NoPartner, UnevenDepths, Undecided):
             raise
+        if request.recipe.labels:  # the error may be about the tables, which suggestions are otherwise tried without
+            rivals = [rival for rival in rivals if _try_with_any_axis(rival, inventory, request)]
         if not (
             others := [
                 *_remedies_for(error, proposal, inventory, request),

@@ -110,7 +110,12 @@ class FeatureAligner:
         if widened:
             planned = planned.with_spec(dtype=np.result_type(planned.spec.dtype, *{data.dtype for data in widened}))
             fills = sorted({"NaN" if data.with_nan else "zeros" for data in widened})
-            notices.append(f"Where a file lacks features of {self._field}, its rows get {' or '.join(fills)}.")
+            in_all = set(wanted).intersection(*self._lists)
+            lacking = [name for name in wanted if name not in in_all]
+            notices.append(
+                f"Files lack {len(lacking):,} of the {plural(len(wanted), 'feature')} of {self._field}: "
+                f"{listing(lacking, 4)}. Where a file lacks one, its rows get {' or '.join(fills)}."
+            )
             if "NaN" in fills and self._stored is None:
                 notices[-1] += f" For counts, --dtype {self._field}=int32 gives zeros."
         return AlignedField(planned, aligned, notices)
