@@ -61,6 +61,7 @@ def ingest(
     header: int | str | None = None,
     footer: int | None = None,
     missing: MissingOption = None,
+    decimal: str | None = None,
     decode: bool | None = None,
     features: str | None = None,
     raw: str | None = None,
@@ -113,6 +114,8 @@ def ingest(
         How many lines of each text table come after its last row.
     missing : str or number, or a list of them, optional
         Further spellings of a missing value in tables, such as ``"?"`` or ``-200``.
+    decimal : {"point", "comma"}, optional
+        The decimal mark of text tables, for numbers such as ``1,234`` that could have either.
     decode : bool, optional
         False keeps the stored numbers of files with CF attributes. By default each file's scale, offset, missing
         values and time units are applied, and an append does as the repository's earlier ingests did.
@@ -164,6 +167,7 @@ def ingest(
         header=header,
         footer=footer,
         missing=missing,
+        decimal=decimal,
         decode=decode,
         features=features,
         raw=raw,

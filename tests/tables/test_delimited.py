@@ -122,7 +122,6 @@ def test_integers_beside_gaps_are_never_rounded(table, small_pages):
         ("0,1,2\n0.5,1,2\n", {"0": [0.5]}, "taken as the header"),
         ("land,1990,1991,1992\nPeru,1,2,3\n", {"1991": [2]}, "taken as the header"),
         ("n,day\n1,03/04/2021\n2,05/06/2021\n", {"day": ["03/04/2021", "05/06/2021"]}, "dates in day are ambiguous"),
-        ('n,v\n1,"1,234"\n', {"v": [1234]}, "mark thousands"),
         ("n;v\n1;1,234\n", {"v": [1.234]}, "mark decimals"),
         ("n,v\n1,12%\n2,7%\n", {"v": ["12%", "7%"]}, "'12%' is not a plain number"),
         ("v,v\n1,2\n", {"v": [1], "v_1": [2]}, "repeats column names"),
@@ -215,3 +214,31 @@ def test_any_text_comes_back_as_python_wrote_it(tmp_path_factory, small_pages, t
         )
     found = everything(zl.ingest(folder / "t.csv", f"memory://{folder.name}"))
     assert found["text"].tolist() == texts and found["number"].tolist() == list(range(len(texts)))
+
+
+@pytest.mark.parametrize("content", ['n,v\n1,"1,234"\n2,"2,500"\n3,\n', "n\tv\n1\t1,234\n2\t2,500\n3\t\n"])
+def test_a_comma_that_could_mean_either_stops(tmp_path, table, content):
+    with pytest.raises(zl.ZarrloaderError, match=r"(?s)v has numbers such as 1,234.*--decimal point.*--decimal comma"):
+        table(content)
+    same_values(table(content, decimal="point"), {"v": [1234, 2500, np.nan]})
+    same_values(table(content, decimal="comma"), {"v": [1.234, 2.5, np.nan]})
+
+
+@pytest.mark.parametrize(("other", "value"), [("0.5", 1234), ("1,234,567", 1234), ("0,5", 1.234)])
+def test_another_column_tells_what_a_comma_means(table, other, value):
+    assert table(f"n\tv\n{other}\t1,234\n")["v"].tolist() == [value]
+
+
+def test_an_append_keeps_the_decimal_mark(tmp_path, table, load):
+    table("n\tv\n1\t1,234\n", decimal="comma")
+    (tmp_path / "u.csv").write_text("n\tv\n2\t2,500\n")
+    assert everything(zl.ingest(tmp_path, load.repo.path, append=True), "v").tolist() == [1.234, 2.5]
+
+
+def test_such_a_comma_stops_in_a_label_table_too(tmp_path, load, refused):
+    (tmp_path / "raw").mkdir()
+    np.save(tmp_path / "raw/a.npy", np.zeros(3)), np.save(tmp_path / "raw/b.npy", np.ones(3))
+    (labels := tmp_path / "labels.csv").write_text('file,v\na.npy,"1,234"\nb.npy,"2,500"\n')
+    refused(tmp_path / "raw", "--decimal comma", labels=labels)
+    assert load(tmp_path / "raw", labels=labels, decimal="comma")["v"].tolist() == [1.234, 2.5]
+    assert len(zl.ingest(tmp_path / "raw", load.repo.path, labels=labels, decimal="comma")) == 2

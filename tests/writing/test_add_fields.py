@@ -284,3 +284,11 @@ def test_the_command_joins_by_file_and_never_by_chance(repo, tmp_path):
     assert everything(zl.open(words.path).add_fields(tmp_path / "fix.csv"), "p")[1] == 0.5
     (tmp_path / "fix.csv").write_text("y,id\n1,5\n")
     assert everything(numbered.add_fields(tmp_path / "fix.csv", replace=True), "y").tolist()[3:6] == [1, 1, 1]
+
+
+def test_a_comma_in_a_new_column_is_read_as_ingest_reads_it(repo, tmp_path):
+    (tmp_path / "v.csv").write_text('_row,v\n0,"1,234"\n')
+    with pytest.raises(zl.ZarrloaderError, match="v has numbers such as 1,234"):
+        repo.add_fields(tmp_path / "v.csv")
+    (tmp_path / "v.csv").write_text("_row;v\n0;1,234\n")
+    assert everything(repo.add_fields(tmp_path / "v.csv"), "v")[0] == 1.234

@@ -19,7 +19,7 @@ _Encoding = Annotated[
 ]
 #: The options that are passed on to the Python call unchanged.
 _READING_OPTIONS = ("path_fields", "labels", "decode", "features", "raw", "ignore", "on_error")
-_TABLE_OPTIONS = ("encoding", "header", "footer", "missing")
+_TABLE_OPTIONS = ("encoding", "header", "footer", "missing", "decimal")
 _WRITING_OPTIONS = ("codec", "layout", "shuffle", "seed", "append", "overwrite", "force")
 _RUNNING_OPTIONS = ("memory", "workers", "scheduler")
 
@@ -164,6 +164,13 @@ def _inspect_or_ingest(
             metavar="TEXT",
             help="A text or number, such as ? or -200, that stands for a missing value in tables. Repeat the "
             "option for several.",
+        ),
+    ] = None,
+    decimal: Annotated[
+        str | None,
+        Option(
+            metavar="point|comma",
+            help="The decimal mark of text tables, for numbers such as 1,234 that could have either.",
         ),
     ] = None,
     decode: Annotated[

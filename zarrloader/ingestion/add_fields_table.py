@@ -31,14 +31,15 @@ from zarrloader.ingestion.objects.containers import GivenBatch
 from zarrloader.ingestion.objects.row_keys import find_key as find_row_key
 from zarrloader.ingestion.objects.row_labels import StoredLabels, labels_of, may_identify_rows
 from zarrloader.ingestion.plan.naming import FieldNamer
-from zarrloader.ingestion.recipe import parse_encoding
+from zarrloader.ingestion.recipe import Recipe, parse_encoding
 from zarrloader.ingestion.stored_labels import differs_from_stored, key_fields
 from zarrloader.store.erasure import hidden_name
 from zarrloader.store.schema import PADDING_ROW, PROVENANCE, ROW, SOURCE_FILE, SOURCE_ROW, Field
 from zarrloader.store.store import Store
 from zarrloader.tables.formulas import as_exported
 from zarrloader.tables.grid import CellGrid, Line, clean
-from zarrloader.tables.parsing import as_text, parse_cells
+from zarrloader.tables.parsing import as_text, parse_cells, parse_columns
+from zarrloader.tables.table import UnclearTable
 from zarrloader.text import listing, notice, plural
 
 
@@ -50,6 +51,7 @@ class _CellsForRows(NamedTuple):
     rows: Array
     #: For each column, one cell for each of ``rows``.
     columns: Mapping[str, list[str]]
+    delimiter: str
 
 
 def read_field_table(
@@ -63,7 +65,7 @@ def read_field_table(
     for said in [table.encoding_notice for table in tables if table.encoding_notice][:1]:
         notice(said)
     joined = _stacked([_by_number(table, store) or _by_name(table, store) for table in tables])
-    namer, data, repeated = FieldNamer(), {}, {}
+    namer, data, repeated, new = FieldNamer(), {}, {}, {}
     for title, cells in joined.columns.items():
         if title in PROVENANCE or not any(cells):
             continue
@@ -73,9 +75,15 @@ def read_field_table(
         if name in store.fields and may_replace:
             data[name] = _corrections(store, store.fields[name], joined.rows, cells, origin)
         elif name not in store.fields or not _is_as_stored(store, store.fields[name], joined.rows, cells, origin):
-            data[name] = parse_cells(cells, origin)
+            data[name], new[name] = as_text(cells), cells
         else:
             repeated[name] = store.fields[name]
+    try:
+        data |= parse_columns(new, source, delimiter=joined.delimiter).values
+    except UnclearTable as error:  # the options that it suggests are those of ingest
+        raise SourceError(
+            f"{error.cause} Save plain numbers, or read it with pandas and pass the data frame."
+        ) from None
     # If every column equals a stored field, the call is a repeat. Returning those values lets the caller see that.
     data = data or {name: store.decode(field, store.dense(field, joined.rows)) for name, field in repeated.items()}
     if not data:
@@ -107,7 +115,7 @@ def _stacked(parts: Sequence[_CellsForRows]) -> _CellsForRows:
     columns = {
         title: [cell for part in parts for cell in part.columns.get(title, [""] * len(part.rows))] for title in titles
     }
-    return _CellsForRows(parts[0].key, np.concatenate([part.rows for part in parts]), columns)
+    return _CellsForRows(parts[0].key, np.concatenate([part.rows for part in parts]), columns, parts[0].delimiter)
 
 
 def _by_number(table: LabelTable, store: Store) -> _CellsForRows | None:
@@ -117,8 +125,10 @@ def _by_number(table: LabelTable, store: Store) -> _CellsForRows | None:
             if ROW in header.cells or set(PROVENANCE) <= set(header.cells):
                 columns = _columns(grid, header, grid.lines[place + 1 :])
                 if ROW in columns:
-                    return _CellsForRows(ROW, _numbers(columns.pop(ROW), f"{grid.origin}: {ROW}"), columns)
-                return _CellsForRows(" and ".join(PROVENANCE), _from_provenance(store, columns, grid.origin), columns)
+                    key, rows = ROW, _numbers(columns.pop(ROW), f"{grid.origin}: {ROW}")
+                else:
+                    key, rows = " and ".join(PROVENANCE), _from_provenance(store, columns, grid.origin)
+                return _CellsForRows(key, rows, columns, grid.delimiter)
     return None
 
 
@@ -175,7 +185,7 @@ def _by_name(table: LabelTable, store: Store) -> _CellsForRows:
     lines = [found[item] for item in item_of_row[rows].tolist()]
     names = column_names(key, header, used)
     columns = {name: [line.cell(column) for line in lines] for column, name in names.items()}
-    return _CellsForRows(" and ".join(key.fields) or "file name", rows, columns)
+    return _CellsForRows(" and ".join(key.fields) or "file name", rows, columns, key.grid.delimiter)
 
 
 def _by_labels(table: LabelTable, store: Store) -> _CellsForRows | None:
@@ -191,7 +201,7 @@ def _by_labels(table: LabelTable, store: Store) -> _CellsForRows | None:
             rows = numbers.read(0, numbers.rows).to_dense()
             lines = np.flatnonzero(rows != PADDING_ROW).tolist()
             columns = {each.spec.name: [cells[each.spec.name][line] for line in lines] for each in others}
-            return _CellsForRows(key.name, rows[lines], columns)
+            return _CellsForRows(key.name, rows[lines], columns, grid.delimiter)
     return None
 
 
@@ -265,7 +275,7 @@ def _is_as_stored(store: Store, field: Field, rows: Array, cells: list[str], ori
         if rows.max() < store.rows and field.dtype.kind == "m" and not field.shape:
             return np.array_equal(_durations(cells, origin), store.dense(field, rows), equal_nan=True)
         if rows.max() < store.rows:
-            differs = differs_from_stored(store, field, rows, cells, origin) & ~np.isin(rows, store.erased)
+            differs = differs_from_stored(store, field, rows, cells, origin, Recipe()) & ~np.isin(rows, store.erased)
             # Reading a cell strips its spaces and may take NA for missing, so the stored texts get the same treatment.
             if field.kind in ("text", "category"):
                 texts = store.decode(field, store.dense(field, rows[differs])).tolist()

@@ -71,6 +71,7 @@ class Recipe:
     header: int | None = None
     footer: int | None = None
     missing: tuple[str, ...] = ()
+    decimal: str | None = None
     #: Globs for the files that are left out.
     ignore: tuple[str, ...] = ()
     #: The attributes from here on are not options. Ingest works them out, and records them for appends. The first has
@@ -190,6 +191,7 @@ class Recipe:
             header=earlier.header if self.header is None else self.header,
             footer=earlier.footer if self.footer is None else self.footer,
             missing=tuple(dict.fromkeys([*earlier.missing, *self.missing])),
+            decimal=self.decimal or earlier.decimal,
             ignore=tuple(dict.fromkeys([*earlier.ignore, *self.ignore])),
         )
 
@@ -228,7 +230,7 @@ class Recipe:
             words.append("--decode" if self.decode else "--no-decode")
         for glob in self.ignore:
             words += ["--ignore", glob]
-        return words + SuggestedOptions("", self.header, self.footer, self.missing).arguments()
+        return words + SuggestedOptions("", self.header, self.footer, self.missing, decimal=self.decimal).arguments()
 
 
 def parse_recipe(
@@ -245,6 +247,7 @@ def parse_recipe(
     header: int | str | None,
     footer: int | None,
     missing: MissingOption,
+    decimal: str | None,
     ignore: Location | Iterable[Location] | None,
 ) -> Recipe:
     """Check the user's options and make a recipe of them. Raise ``UsageError`` for one that is not valid."""
@@ -260,6 +263,8 @@ def parse_recipe(
             )
     if features is not None:
         one_of(features, "--features", ("common", "all"))
+    if decimal is not None:
+        one_of(decimal, "--decimal", ("point", "comma"))
     axes, folds = _parse_axes(sample_axis)
     recipe = Recipe(
         fields=texts,
@@ -275,6 +280,7 @@ def parse_recipe(
         header=_parse_lines(0 if header in ("none", False) else header, "--header"),
         footer=_parse_lines(0 if footer in ("none", False) else footer, "--footer"),
         missing=_parse_missing(missing),
+        decimal=decimal,
         ignore=_parse_globs(ignore),
     )
     # A list of channels is split now if each names its own files, because that decides which files are sources. Any

@@ -158,14 +158,14 @@ def _require_equal(joined: _LabelsOfFiles, request: IngestRequest, store: Store)
         if not labels.by_row:
             cells = [cells[number] for number in file_of_row.tolist()]
         origin = f"{labels.origin}, column {column}"
-        differs = differs_from_stored(store, field, rows, cells, origin, request.recipe.missing_cells)
+        differs = differs_from_stored(store, field, rows, cells, origin, request.recipe)
         # The field was corrected with ``add_fields``, so a table that has the original values is right too.
         if field.name in store.catalogue.added:
             for earlier, start, stop in as_first_written(store, rows):
                 if first_field := earlier.fields.get(field.name):
                     at = slice(start, stop)
                     differs[at] &= differs_from_stored(
-                        earlier, first_field, rows[at], cells[at], origin, request.recipe.missing_cells
+                        earlier, first_field, rows[at], cells[at], origin, request.recipe
                     )
         if len(differing := np.flatnonzero(differs)):
             first = differing[0]
@@ -207,7 +207,7 @@ def _field_of(column: str, labels: JoinedLabels, store: Store) -> Field | None:
 
 
 def differs_from_stored(
-    store: Store, field: Field, rows: Array, cells: list[str], origin: str, missing: Collection[str] = ()
+    store: Store, field: Field, rows: Array, cells: list[str], origin: str, recipe: Recipe
 ) -> Array:
     """Return a mask of the ``rows`` whose stored value differs from their cell."""
     if field.layout == "ragged":
@@ -223,7 +223,10 @@ def differs_from_stored(
         return (store.dense(field, rows) != multihot(cells, origin, tags.tolist())[1]).any(axis=1)
     stored = store.decode(field, store.dense(field, rows))
     wanted = field.dtype if field.kind in ("number", "time") else TEXT
-    given = parse_columns({field.name: cells}, origin, {field.name: wanted}, missing=missing).values[field.name]
+    parsed = parse_columns(
+        {field.name: cells}, origin, {field.name: wanted}, missing=recipe.missing_cells, decimal=recipe.decimal
+    )
+    given = parsed.values[field.name]
     if (given.dtype.kind == "M") != (stored.dtype.kind == "M"):
         return np.ones(len(rows), bool)
     if given.dtype.kind == stored.dtype.kind == "f":

@@ -59,9 +59,12 @@ class ColumnTypes:
         self._arrow_surveys: dict[str, ArrowSurvey] = {}
         self._join(tables)
         self._delimiters = {table.delimiter for table in tables}
-        #: The decimal mark that the cells show, or else that of the store's earlier tables.
-        self._mark = cell_formats.decimal_mark(self._cell_surveys.values()) or PossibleTypes.__members__.get(
-            earlier.get(_DECIMAL_MARK, "")
+        marks = PossibleTypes.__members__
+        #: The decimal mark of ``--decimal``, or else that which the cells show, or that of the store's earlier tables.
+        self._mark = (
+            marks.get((requested.decimal or "").upper())
+            or cell_formats.decimal_mark(self._cell_surveys.values())
+            or marks.get(earlier.get(_DECIMAL_MARK, ""))
         )
         self._chosen = {
             name: self._choose_format(name) if name in self._cell_surveys else self._arrow_type(name) for name in counts
@@ -172,9 +175,29 @@ class ColumnTypes:
         ways = _suggestions_for_words(rest, wordy) if rest else [SuggestedOptions("To keep such a column as text")]
         raise UnclearTable(cause, [way._replace(texts=(*way.texts, *odd)) for way in ways])
 
+    def require_clear_commas(self, taken: Collection[str]) -> None:
+        """Stop if nothing tells whether 1,234 is over a thousand. A stored column is read as it was before."""
+        if self._mark or ";" in self._delimiters:
+            return
+        unclear = [
+            name
+            for name, cells in self._cell_surveys.items()
+            if name in taken and name not in self._requested.stored and self._chosen[name] is not AS_TEXT
+            if cells.seen & CellTraits.COMMA and cell_formats.fits_either_mark(cells)
+        ]
+        if unclear:
+            raise UnclearTable(
+                f"{next(iter(self._tables))}: {listing(unclear, 4)} has numbers such as 1,234, and no other cell shows "
+                "what their comma means.",
+                [
+                    SuggestedOptions("If it separates thousands", decimal="point"),
+                    SuggestedOptions("If it marks decimals", decimal="comma"),
+                ],
+            )
+
     def _mark_for(self, cells: CellSurvey) -> PossibleTypes:
         """Choose the decimal mark for a column whose cells fit both marks."""
-        if cells.fits & PossibleTypes.NUMBER:
+        if cells.fits & PossibleTypes.NUMBER and not self._requested.decimal:
             # Between commas, a quoted "1,2" is too weak a sign to turn 1.234 into a thousand.
             return (
                 PossibleTypes.COMMA
@@ -266,7 +289,8 @@ class ColumnTypes:
             )
         apart = self._own_formats.keys() & cells.keys()
         alike = cells.keys() - texts.keys() - apart
-        yield from self._about_marks({name: each for name, each in cells.items() if name in alike})
+        if not self._requested.decimal:
+            yield from self._about_marks({name: each for name, each in cells.items() if name in alike})
         yield from dict.fromkeys(line for _, types in self._alone for line in types.notices(apart))
         for name in [name for name, each in texts.items() if _has_numbers_with_signs(each)][:_MOST_ODD_CELLS]:
             yield (
@@ -310,8 +334,8 @@ class ColumnTypes:
                 doubtful.setdefault(reading, []).append(name)
         for reading, names in doubtful.items():
             yield (
-                f"In {listing(names, 4)}, numbers such as {reading}. If that is wrong, save them with a decimal point "
-                "and without separators, or keep them as they are with --dtype FIELD=text."
+                f"In {listing(names, 4)}, numbers such as {reading}. If that is wrong, name the decimal mark with "
+                "--decimal, or keep them as they are with --dtype FIELD=text."
             )
 
 

@@ -50,7 +50,8 @@ class MatrixColumns:
         names, named = types.names, requested.named
         listed = {text: members for text in sorted(named - set(names)) if (members := _listed(text, names))}
         elsewhere = {*named, *types.indexes, *(name for members in listed.values() for name in members)}
-        types.require_no_stray_words(self._used(elsewhere))
+        types.require_no_stray_words(used := self._used(elsewhere))
+        types.require_clear_commas(used)
         for text, members in listed.items():
             _require_fit_for_a_matrix(text, members, types)
 

@@ -39,6 +39,7 @@ def parse_columns(
     delimiter: str = "",
     places: Sequence[str] = (),
     dtypes: Mapping[str, str] | None = None,
+    decimal: str | None = None,
 ) -> ParsedColumns:
     """Parse the columns of one table together, so that one column can show the decimal mark of another.
 
@@ -61,9 +62,11 @@ def parse_columns(
     stored = {name: dtype for name, dtype in (wanted or {}).items() if dtype is not None}
     texts = frozenset(name for name, dtype in stored.items() if dtype == TEXT)
     dtypes = dict.fromkeys(columns, "category") if dtypes is None else dtypes
-    requested = RequestedTypes(texts=texts, stored=stored, dtypes=dtypes)
+    requested = RequestedTypes(texts=texts, stored=stored, dtypes=dtypes, decimal=decimal)
     types = ColumnTypes({origin: TextColumns(surveyed, delimiter)}, requested, {})
     types.require_no_stray_words(columns)
+    if delimiter:  # names in paths have no option that could settle it
+        types.require_clear_commas(columns)
     values = {name: cell_formats.convert(column, types.cell_format(name)) for name, column in strings.items()}
     return ParsedColumns(values, list(types.notices(columns)))
 

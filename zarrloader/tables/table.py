@@ -58,6 +58,8 @@ class RequestedTypes:
     dtypes: Mapping[str, str] = field(default_factory=dict)
     #: The columns and matrices for which the store has a field of single values.
     scalars: frozenset[str] = frozenset()
+    #: The value of ``--decimal``.
+    decimal: str | None = None
 
 
 class SuggestedOptions(NamedTuple):
@@ -72,6 +74,7 @@ class SuggestedOptions(NamedTuple):
     texts: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    decimal: str | None = None
 
     @property
     def dtypes(self) -> dict[str, str]:
@@ -82,6 +85,7 @@ class SuggestedOptions(NamedTuple):
         words = [] if self.header is None else ["--header", str(self.header or "none")]
         words += [] if self.footer is None else ["--footer", str(self.footer)]
         words += [word for text in self.missing for word in ("--missing", text)]
+        words += ["--decimal", self.decimal] if self.decimal else []
         return words + [word for name, dtype in self.dtypes.items() for word in ("--dtype", f"{name}={dtype}")]
 
 

@@ -52,6 +52,7 @@ def from_table(
         dtypes=interpretation.recipe.dtypes,
         delimiter=labels.delimiter,
         places=labels.places,
+        decimal=interpretation.recipe.decimal,
     )
     fields = []
     for column, name in names.items():

@@ -42,6 +42,7 @@ def with_commands(error: UnclearTable, request: IngestRequest, are_columns_of_da
             header=recipe.header if way.header is None else way.header,
             footer=recipe.footer if way.footer is None else way.footer,
             missing=(*recipe.missing, *way.missing),
+            decimal=way.decimal or recipe.decimal,
         )
         lines += [f"  {way.condition}:", f"    {changed.command()}"]
     return SourceError("\n".join(lines))

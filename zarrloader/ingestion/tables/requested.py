@@ -38,7 +38,14 @@ def requested_types(recipe: Recipe, columns: Collection[str], base: Store | None
     numbers = {column for column, dtype in asked.items() if dtype != MULTIHOT} - texts - ragged
     scalars = frozenset(column for column in stored if not in_store[field_of[column]].shape)
     return RequestedTypes(
-        frozenset(named), frozenset(texts), frozenset(numbers), stored, frozenset(ragged), asked, scalars
+        frozenset(named),
+        frozenset(texts),
+        frozenset(numbers),
+        stored,
+        frozenset(ragged),
+        asked,
+        scalars,
+        recipe.decimal,
     )
 
 
