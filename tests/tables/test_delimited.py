@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 
 import numpy as np
 import pytest
@@ -242,3 +243,16 @@ def test_such_a_comma_stops_in_a_label_table_too(tmp_path, load, refused):
     refused(tmp_path / "raw", "--decimal comma", labels=labels)
     assert load(tmp_path / "raw", labels=labels, decimal="comma")["v"].tolist() == [1.234, 2.5]
     assert len(zl.ingest(tmp_path / "raw", load.repo.path, labels=labels, decimal="comma")) == 2
+
+
+@pytest.mark.parametrize(("title", "word"), [("shop", "Subtotal"), ("sample", "Total"), ("a/b", "North Total")])
+def test_a_subtotal_among_the_rows_stops(table, title, word):
+    content = f"{title},year,sold\na,2020,3.5\nb,2020,4\n{word},2020,7.5\nc,2021,1\nd,2021,2\n"
+    with pytest.raises(zl.ZarrloaderError, match=rf"line 4.*{word}.* has the sums") as error:
+        table(content)
+    field = re.search(r"--dtype '?(.+)=category", str(error.value))[1]
+    assert table(content, dtype={field: "category"})[field].tolist() == ["a", "b", word, "c", "d"]
+
+
+def test_a_class_that_is_called_total_is_a_row(read):
+    assert len(read("eclipse,minutes\npartial,3\nannular,4\ntotal,2\npartial,5\n")["minutes"]) == 4

@@ -96,8 +96,9 @@ class Recipe:
     settled_folds: Mapping[str, Fold] = field(default_factory=dict)
     #: None unless the named variables lie in separate files. Then it names the files that are paired with all others.
     shared_files: tuple[str, ...] | None = None
-    #: False in a store from before an empty label was a missing one.
+    #: These are False in a store from before an empty label was missing, and a subtotal was refused.
     masks_empty_labels: bool = True
+    refuses_subtotals: bool = True
     #: The field for the names of cells, whatever a file calls them.
     cell_names: str | None = None
 
@@ -163,7 +164,7 @@ class Recipe:
             key: {name: tuple(axes) for name, axes in recorded.get(key, {}).items()}
             for key in ("folds", "settled_folds")
         }
-        steps = dict.fromkeys(("decode", "masks_invalid", "masks_empty_labels"), False)
+        steps = dict.fromkeys(("decode", "masks_invalid", "masks_empty_labels", "refuses_subtotals"), False)
         return cls(**{**steps, "na_is_missing": True, **recorded, **lists, **folds})
 
     def completed_by(self, earlier: Recipe) -> Recipe:
@@ -184,6 +185,7 @@ class Recipe:
             masks_invalid=earlier.masks_invalid,
             na_is_missing=earlier.na_is_missing,
             masks_empty_labels=earlier.masks_empty_labels,
+            refuses_subtotals=earlier.refuses_subtotals,
             cell_names=earlier.cell_names,
             with_gaps=earlier.with_gaps,
             features=self.features or earlier.features,

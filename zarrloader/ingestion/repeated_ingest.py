@@ -135,6 +135,6 @@ def _compared(recipe: Recipe, has_encodings: bool) -> tuple[Recipe, list[str]]:
     """
     recipe = replace(recipe, decode=has_encodings and recipe.decode is not False, masks_invalid=True, with_gaps=())
     recipe = replace(recipe, label_columns=(), unlabelled=(), anchors=("",), ignore=())
-    recipe = replace(recipe, masks_empty_labels=True, cell_names=None)
+    recipe = replace(recipe, masks_empty_labels=True, refuses_subtotals=True, cell_names=None)
     fields = {name: where.removesuffix("?") for name, where in recipe.fields.items()}  # the rows have been compared
     return replace(recipe, fields=fields, labels=("tables",) if recipe.labels else ()), list(fields)

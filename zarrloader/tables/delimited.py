@@ -22,11 +22,12 @@ from zarrloader.arrays import Array
 from zarrloader.sources.file import OpenSource
 from zarrloader.sources.packing.layers import without_compression
 from zarrloader.sources.values import EXACT_INTEGERS
+from zarrloader.store.schema import safe_name
 from zarrloader.tables import cell_formats, cells
 from zarrloader.tables.cell_formats import CellFormat
 from zarrloader.tables.cells import CellSurvey, CellTraits, PossibleTypes
 from zarrloader.tables.dialect import Dialect, TextLine, find_dialect, hint_length
-from zarrloader.tables.footer import SEARCHED_LINES, FooterFinder, is_plainly_a_row
+from zarrloader.tables.footer import SEARCHED_LINES, FooterFinder, is_plainly_a_row, refuse_subtotals
 from zarrloader.tables.header import TableHeader, find_header
 from zarrloader.tables.line_sample import NUMBER, TIME, WORD, LineSample
 from zarrloader.tables.pages import Page, PageReader, StrayQuote, page_number, read_page
@@ -94,7 +95,14 @@ class Delimited(TableFile):
             self._scan(file, reader, above, head)
         self._encoding, self.notices = reader.encoding, [*reader.notices, *self.notices]
         self.rows = sum(page.rows for page in self._pages)
+        if options.refuses_subtotals:  # whether the last line is a row has been settled with the footer
+            refuse_subtotals(head, max(0, self.rows - 1), self._names, self._has_dtype(), url)
         self._name_columns(url, header.names)
+
+    def _has_dtype(self) -> list[bool]:
+        """Whether ``--dtype`` names each column. A field's name may have been made safe, or numbered as sample_1 is."""
+        asked = {*self._options.with_dtype, *(name.removesuffix("_1") for name in self._options.with_dtype)}
+        return [bool(asked) and (name in asked or safe_name(name) in asked) for name in self._names]
 
     def _name_columns(self, url: str, titles: list[str]) -> None:
         """Drop the empty columns that have no name, and note an unnamed index column and any repeated names."""
@@ -184,7 +192,7 @@ class Delimited(TableFile):
             if self._options.footer:
                 self.skipped_by_option = {**self.skipped_by_option, "--footer": finder.row_from(first_line)}
             return above(first_line)
-        first = finder.first_line(file.source.url, [name in self._options.with_dtype for name in self._names])
+        first = finder.first_line(file.source.url, self._has_dtype())
         if first is None:
             return part
         self.notices.append(f"{file.source.url} ends with a footer from {first.shown} on, which is passed over.")

@@ -23,6 +23,8 @@ _TOTAL = re.compile(
     r"( ?[:(].*| général| general| result| [\d.,]+( \w+)?)?",
     re.IGNORECASE,
 )
+#: Spreadsheets put a group's name before or after the word.
+_TOTAL_OF_A_GROUP = re.compile(r".{1,40} (sub-?)?total|(sub-?)?total .{1,40}", re.IGNORECASE)
 _NOTE = re.compile(
     r"(page|seite) \d+( ?(of|von|/) ?\d+)?$|(sources?|notes?|quelle|footnotes?|data from database|last updated) ?:|"
     r"(generated|exported|printed|created|downloaded|retrieved) ?(:|(on|at|by|from|with) )|end of |©|copyright |"
@@ -50,6 +52,27 @@ def is_plainly_a_row(line: TextLine, head: LineSample) -> bool:
 
 def _is_a_note(line: TextLine) -> bool:
     return bool(_NOTE.match(line.text.lstrip(' "')) or _NOTE.match(line.filled[0]))
+
+
+def refuse_subtotals(head: LineSample, rows: int, names: Sequence[str], has_dtype: Sequence[bool], url: str) -> None:
+    """Stop if one of the first ``rows`` lines is called a total, and has the sums of the lines since the last such.
+
+    A total in a column that has a ``--dtype`` is one of its classes.
+    """
+    start = 0
+    for number, line in enumerate(head.lines[:rows]):
+        words = (at for at in np.flatnonzero(head.kinds[number] == WORD).tolist() if not has_dtype[at])
+        totals = [at for at in words if _TOTAL.fullmatch(line.cells[at]) or _TOTAL_OF_A_GROUP.fullmatch(line.cells[at])]
+        if not totals:
+            continue
+        values, above = head.numbers[number], head.numbers[start:number]
+        is_sum = np.isclose(values, np.nansum(above, axis=0), rtol=_SUM_TOLERANCE)[np.isfinite(values) & (values != 0)]
+        if len(above) > 1 and is_sum.any() and 2 * is_sum.sum() >= len(is_sum):
+            raise UnclearTable(
+                f"{url}: {line.shown} has the sums of the rows above it. Remove such lines.",
+                [SuggestedOptions("If they are rows", categories=(names[totals[0]],), are_columns_of_data=True)],
+            )
+        start = number + 1
 
 
 class FooterFinder:

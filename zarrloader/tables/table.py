@@ -39,6 +39,7 @@ class TableOptions(NamedTuple):
     with_dtype: frozenset[str] = frozenset()
     #: Whether NA is missing in delimited text even in quotes or among codes.
     na_is_missing: bool = False
+    refuses_subtotals: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class SuggestedOptions(NamedTuple):
     numbers: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     decimal: str | None = None
+    #: Whether those columns are a data table's, and not a label table's.
+    are_columns_of_data: bool = False
 
     @property
     def dtypes(self) -> dict[str, str]:

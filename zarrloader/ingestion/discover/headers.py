@@ -83,7 +83,14 @@ def read_headers(found: Listing, request: IngestRequest, executors: Executors, q
     recipe = request.recipe
     with_dtype = frozenset(recipe.fields.get(name, name) for name in recipe.dtypes)
     for_tables = TableOptions(
-        recipe.encoding, quick_survey, recipe.header, recipe.footer, recipe.missing, with_dtype, recipe.na_is_missing
+        recipe.encoding,
+        quick_survey,
+        recipe.header,
+        recipe.footer,
+        recipe.missing,
+        with_dtype,
+        recipe.na_is_missing,
+        recipe.refuses_subtotals,
     )
     of_tables = partial(formats.read_header, for_tables)
     read_whole = endings_read_whole(sources, request.recipe)

@@ -33,7 +33,7 @@ def with_commands(error: UnclearTable, request: IngestRequest, are_columns_of_da
         for column, dtype in way.dtypes.items():
             own = (field for field, where in recipe.fields.items() if variable_in(where, [column]) == column)
             field = next(own, default_field(column))
-            if are_columns_of_data and fields:
+            if (are_columns_of_data or way.are_columns_of_data) and fields:
                 fields.setdefault(field, column)
             dtypes[field] = dtype
         changed = request.with_recipe(
