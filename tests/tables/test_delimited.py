@@ -256,3 +256,11 @@ def test_a_subtotal_among_the_rows_stops(table, title, word):
 
 def test_a_class_that_is_called_total_is_a_row(read):
     assert len(read("eclipse,minutes\npartial,3\nannular,4\ntotal,2\npartial,5\n")["minutes"]) == 4
+
+
+def test_tables_with_different_marks_each_tell_what_their_commas_mean(tmp_path, load, refused):
+    (tmp_path / "a.tsv").write_text("n\tv\n0.5\t1,234\n")
+    (tmp_path / "b.tsv").write_text("n\tv\n0,5\t1,234\n")
+    assert load(tmp_path)["v"].tolist() == [1234, 1.234]
+    (tmp_path / "c.tsv").write_text("n\tv\n1\t1,234\n")
+    refused(tmp_path, "c.tsv", "--decimal")

@@ -177,6 +177,9 @@ class ColumnTypes:
 
     def require_clear_commas(self, taken: Collection[str]) -> None:
         """Stop if nothing tells whether 1,234 is over a thousand. A stored column is read as it was before."""
+        for _, types in self._alone:
+            types.require_clear_commas(self._own_formats.keys() & taken)
+        taken = set(taken) - self._own_formats.keys()
         if self._mark or ";" in self._delimiters:
             return
         unclear = [
