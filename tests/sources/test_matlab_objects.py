@@ -46,7 +46,8 @@ def test_strings_and_times_beside_an_array(tmp_path, load, version):
     variables = {"x": X, "y": strings(WORDS)[:, None], "day": days[:, None], "meta": record}
     found = load(save(tmp_path / "a.mat", variables, version))
     same_bits(found["x"], X), same_bits(found["score"], X[:, 0]), same_bits(found["day"], days.astype("M8[us]"))
-    assert found["y"].tolist() == WORDS and found["kind"].tolist() == list("uvuvuv")
+    assert found["y"].tolist() == [word or None for word in WORDS]  # an empty label is missing
+    assert found["kind"].tolist() == list("uvuvuv")
 
 
 @versions
