@@ -151,3 +151,14 @@ def test_a_file_is_not_blamed_when_only_its_partner_has_grown(tmp_path):
     save(tmp_path / "in", "uo_%Y.nc", maps("uo", DAYS[:4]))
     with pytest.raises(zl.ZarrloaderError, match=r"sst_2019\.nc has not changed.*append them together"):
         zl.ingest(tmp_path / "in", tmp_path / "out", append=True)
+
+
+def test_days_that_come_after_their_month_was_stored_say_how_to_get_them_in(tmp_path):
+    sst, raw = maps("sst", DAYS[4:]), tmp_path / "raw"
+    save(raw, "uo_%Y%m.nc", maps("uo", DAYS[4:]))
+    save(raw, "sst_%Y%m%d.nc", sst[:3])
+    zl.ingest(raw, tmp_path / "repo")
+    save(raw, "sst_%Y%m%d.nc", sst[3:])
+    with pytest.raises(zl.ZarrloaderError, match="stored already, ingest everything again with --overwrite"):
+        zl.ingest(raw, tmp_path / "repo", append=True)
+    assert_holds(zl.ingest(raw, tmp_path / "repo", overwrite=True), sst, maps("uo", DAYS[4:]))

@@ -1,6 +1,7 @@
 """An append of what is stored already adds nothing."""
 
 import os
+import shlex
 import shutil
 
 import numpy as np
@@ -230,3 +231,21 @@ def test_sparse_ragged_and_missing_values_are_recognised(tmp_path):
     zl.write(data, tmp_path / "repo")
     assert len(zl.write(data | {"counts": data["counts"].toarray()}, tmp_path / "repo", append=True)) == 20
     assert len(zl.write(data | {"name": ["None", "b"] * 10}, tmp_path / "repo", append=True)) == 40
+
+
+@pytest.mark.parametrize("name", ["b (1)", "b copy 2", "b - Copy (2)", "Copy of b"])
+def test_a_copy_that_arrives_with_its_original_stops_the_run(append, name):
+    for number, stem in enumerate("ab"):
+        np.save(f"raw/{stem}.npy", np.random.default_rng(number).random((20, 3)))
+    shutil.copy("raw/b.npy", f"raw/{name}.npy")
+    with pytest.raises(zl.ZarrloaderError, match="is a copy of b.npy") as refusal:
+        append()
+    (command,) = [line for line in str(refusal.value).splitlines() if "--ignore" in line]
+    assert len(append(ignore=shlex.split(command.partition("--ignore")[2])[0])) == 40
+    assert len(zl.ingest("raw", "twice", force=True)) == 60
+
+
+def test_a_file_that_is_only_named_like_a_copy_is_taken(append):
+    for number, stem in enumerate(["b", "b (1)"]):
+        np.save(f"raw/{stem}.npy", np.random.default_rng(number).random((20, 3)))
+    assert len(append()) == 40

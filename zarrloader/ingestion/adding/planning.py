@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from zarrloader.errors import DamagedSource, ReadAgain, SourceError
 from zarrloader.ingestion.adding.addition import Addition, first_addition, later_addition
+from zarrloader.ingestion.adding.copied_files import refuse_copies
 from zarrloader.ingestion.adding.new_sources import narrow_to_new
 from zarrloader.ingestion.adding.static_files import with_static_files_apart
 from zarrloader.ingestion.discover.changes import blaming_changes
@@ -19,6 +20,7 @@ from zarrloader.ingestion.discover.linked_files import without_linked_files
 from zarrloader.ingestion.discover.listing import Listing
 from zarrloader.ingestion.guess.completion import NoRows
 from zarrloader.ingestion.patterns import SPLIT, file_patterns
+from zarrloader.ingestion.plan.matches import NoMatchingFile
 from zarrloader.ingestion.prepare import NothingReadable, prepare, skip_or_raise
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.store.store import Store
@@ -75,6 +77,13 @@ class AdditionPlanner:
                 return None
             except DamagedSource as error:
                 self.skip(error)
+            except NoMatchingFile as error:
+                if self.base is None:
+                    raise
+                raise SourceError(
+                    f"{error} Those are the files that this append adds, and it needs some for every field. If they "
+                    "have values for rows that are stored already, ingest everything again with --overwrite."
+                ) from None
             except ReadAgain as finding:
                 self.amend(finding)
             # The cause may be a column type that was guessed from the first rows alone.
@@ -107,6 +116,8 @@ class AdditionPlanner:
         prepared = prepare(self.inventory, replace(self.request, recipe=self._recipe), self.base)
         self.inventory = prepared.inventory
         with blaming_changes(prepared.inventory):
+            if not self.request.force:
+                refuse_copies(prepared.plan, self.request)
             if self.narrowed is None:
                 return first_addition(prepared, self.request)
             return later_addition(prepared, self.narrowed, self._suspect)

@@ -36,6 +36,10 @@ from zarrloader.text import listing, natural_key
 ANCHOR, FILE = "@anchor", "@file"
 
 
+class NoMatchingFile(SourceError):
+    """A field's pattern fits none of the files."""
+
+
 @dataclass(frozen=True)
 class FieldOption:
     """One ``--field``, taken apart."""
@@ -138,7 +142,7 @@ def _resolve(field: str, where: str, variables: set[str], inventory: Inventory) 
     if not (pattern.names or files.lower().endswith(extensions())):
         return FieldOption(field, None, body, index)  # selecting it later reports that there is no such variable
     names = [file.source.name for file in inventory.files]
-    raise SourceError(
+    raise NoMatchingFile(
         f"--field {field}={where} matches no file and no variable. Patterns start at the source folder, and a "
         f"placeholder matches within one level. The files are {listing(names, 4)}, "
         f"and the variables {listing(sorted(variables, key=natural_key), 4)}."
