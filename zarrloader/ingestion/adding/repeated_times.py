@@ -37,7 +37,7 @@ _STEPS_APART = 4
 
 
 @dataclass(frozen=True, eq=False)
-class _TimedFile:
+class _TimesOfFile:
     name: str
     #: The file's row numbers, in the store or in the plan's stream, and those rows' times.
     rows: Array
@@ -64,13 +64,13 @@ def refuse_repeated_times(
             raise _refusal(one, other, len(shared), prepared.plan.sources, request)
 
 
-def _new_file(timed: TimedRows, is_new: Array | None) -> _TimedFile:
+def _new_file(timed: TimedRows, is_new: Array | None) -> _TimesOfFile:
     rows = timed.start + np.arange(len(timed.times))
     added = slice(None) if is_new is None else is_new[rows]
-    return _TimedFile(timed.source.name, rows[added], timed.times[added], timed)
+    return _TimesOfFile(timed.source.name, rows[added], timed.times[added], timed)
 
 
-def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Iterator[_TimedFile]:
+def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Iterator[_TimesOfFile]:
     """The stored files, each with those of its rows whose times lie in this period."""
     if (stored := row_times(base)) is None:
         return
@@ -81,15 +81,15 @@ def _stored_files(base: Store, first: np.datetime64, last: np.datetime64) -> Ite
         codes, names = base.arrays[SOURCE_FILE].take(rows), base.categories(SOURCE_FILE)
         order = np.argsort(codes, kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-            yield _TimedFile(names[codes[own[0]]], rows[own], times[rows[own]])
+            yield _TimesOfFile(names[codes[own[0]]], rows[own], times[rows[own]])
 
 
-def _neighbours(files: Sequence[_TimedFile]) -> Iterator[tuple[_TimedFile, _TimedFile]]:
+def _neighbours(files: Sequence[_TimesOfFile]) -> Iterator[tuple[_TimesOfFile, _TimesOfFile]]:
     """The pairs of neighbouring files whose periods overlap. The second file of a pair is always a new one."""
     periods = {file: (file.times.min(), file.times.max()) for file in files}
     in_time = sorted(files, key=periods.__getitem__)
 
-    def ending_later(old: _TimedFile, new: _TimedFile) -> _TimedFile:
+    def ending_later(old: _TimesOfFile, new: _TimesOfFile) -> _TimesOfFile:
         return old if periods[old][1] > periods[new][1] else new
 
     by_name = pairwise(sorted(files, key=lambda file: file.name))
@@ -113,7 +113,7 @@ class _RepeatFinder:
         # Reads are cached, because a file is compared with the one before it and then with the one after it.
         self._read_new: Callable[[int, int], dict[str, Array]] = lru_cache(4)(self._read_stream)
 
-    def finds_repeats(self, one: _TimedFile, ours: Array, other: _TimedFile, theirs: Array) -> bool:
+    def finds_repeats(self, one: _TimesOfFile, ours: Array, other: _TimesOfFile, theirs: Array) -> bool:
         """Whether two files have the same values in their rows ``ours`` and ``theirs``, which have the same times.
 
         The middle and the end are compared. The first rows prove nothing, since simulations may begin alike.
@@ -133,7 +133,7 @@ class _RepeatFinder:
                 return True
         return False
 
-    def _values(self, file: _TimedFile, rows: Array) -> dict[str, Array]:
+    def _values(self, file: _TimesOfFile, rows: Array) -> dict[str, Array]:
         if self._base and not file.new:
             return {name: self._base.dense(self._base.field(name), rows) for name in self._keys}
         start = int(rows.min())
@@ -152,7 +152,7 @@ def _varies(values: Array, margin: float) -> bool:
 
 
 def _refusal(
-    one: _TimedFile, other: _TimedFile, shared: int, sources: Sequence[Source], request: IngestRequest
+    one: _TimesOfFile, other: _TimesOfFile, shared: int, sources: Sequence[Source], request: IngestRequest
 ) -> SourceError:
     lines = [
         f"{other.name} shares {plural(shared, 'time')} with {one.name}{'' if one.new else ' in the repository'}, and "
