@@ -14,16 +14,18 @@ from zarrloader.ingestion.discover.ignoring import globs_for
 from zarrloader.ingestion.plan.plan import Plan
 from zarrloader.ingestion.request import IngestRequest
 from zarrloader.sources.file import OpenSource, Source
+from zarrloader.storage.marks import are_equal
 
 #: As in "a (1).npy", "a copy 2.npy", "a - Copy.npy", "a (copy).npy", "a_copy.npy" and "Copy of a.npy".
 _MARK_OF_A_COPY = re.compile(r"(?i)(?: ?\((?:\d+|copy)\)|(?: - |[ _-])copy(?: ?\d+)?)+(?=[./]|$)|(?<![^/])copy of ")
-_COMPARED_BYTES = 1 << 20
 
 
 def refuse_copies(plan: Plan, request: IngestRequest) -> None:
     batches = {segment.source.name: segment.source for segment in plan.segments if segment.rows > 1}
     named_alike = ((source, batches.get(_MARK_OF_A_COPY.sub("", name))) for name, source in batches.items())
-    pairs = [(copy, other) for copy, other in named_alike if other and other is not copy and _are_equal(copy, other)]
+    pairs = [
+        (copy, other) for copy, other in named_alike if other and other is not copy and _have_same_bytes(copy, other)
+    ]
     if not pairs:
         return
     copies, (copy, original) = [copy for copy, _ in pairs], pairs[0]
@@ -37,9 +39,8 @@ def refuse_copies(plan: Plan, request: IngestRequest) -> None:
     )
 
 
-def _are_equal(one: Source, other: Source) -> bool:
+def _have_same_bytes(one: Source, other: Source) -> bool:
     if one.size != other.size or one.is_store:  # the bytes of a Zarr store's own file are only its metadata
         return False
     with closing(OpenSource(one)) as first, closing(OpenSource(other)) as second:
-        parts = ((start, min(_COMPARED_BYTES, first.size - start)) for start in range(0, first.size, _COMPARED_BYTES))
-        return first.size == second.size and all(first.bytes(*part) == second.bytes(*part) for part in parts)
+        return first.size == second.size and are_equal(first.bytes, second.bytes, first.size)

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -33,17 +33,8 @@ def from_table(
     cells_of = {name: labels.columns[column] for column, name in names.items()}
     tags = {name for name in cells_of if interpretation.recipe.dtypes.get(name) == MULTIHOT}
     wanted = {name: _wanted_type(name, interpretation, base) for name in cells_of if name not in tags}
-    stored_ragged = {name for name in wanted if base and name in base.fields and base.fields[name].layout == "ragged"}
-    ragged = {}
-    for name in wanted.keys() & {*stored_ragged, *(names[column] for column in labels.several if column in names)}:
-        lists = as_lists(cells_of[name], labels.origin, wanted[name])
-        if lists is None:
-            wanted[name] = TEXT
-        # no new line shows the width, so the store's is used
-        elif base and name in stored_ragged and not len(lists.values):
-            ragged[name] = Ragged.with_gaps([None] * len(lists), lists.dtype, base.fields[name].shape)
-        else:
-            ragged[name] = lists
+    ragged, of_text = _columns_of_lists(labels, names, wanted, base)
+    wanted |= dict.fromkeys(of_text, TEXT)
     values, notices = parse_columns(
         {name: cells_of[name] for name in wanted if name not in ragged},
         labels.origin,
@@ -80,6 +71,28 @@ def from_table(
         for name, rows in ragged.items()
     }
     return MetadataFields(fields, of_sources=values, of_rows=of_rows, notices=notices)
+
+
+def _columns_of_lists(
+    labels: JoinedLabels, names: Mapping[str, str], wanted: Mapping[str, DType | None], base: Store | None
+) -> tuple[dict[str, Ragged], list[str]]:
+    """Read the columns that have several values for a sample, or whose stored field does.
+
+    Return those that hold numbers as ragged rows, by field, and the fields of the others, which stay text.
+    """
+    column_of = {name: column for column, name in names.items()}
+    stored_ragged = {name for name in wanted if base and name in base.fields and base.fields[name].layout == "ragged"}
+    ragged, of_text = {}, []
+    for name in wanted.keys() & {*stored_ragged, *(names[column] for column in labels.several if column in names)}:
+        lists = as_lists(labels.columns[column_of[name]], labels.origin, wanted[name])
+        if lists is None:
+            of_text.append(name)
+        elif base and name in stored_ragged and not len(lists.values):
+            # No new line shows the width, so the store's is used.
+            ragged[name] = Ragged.with_gaps([None] * len(lists), lists.dtype, base.fields[name].shape)
+        else:
+            ragged[name] = lists
+    return ragged, of_text
 
 
 def as_lists(cells: Sequence[str], origin: str, wanted: DType | None) -> Ragged | None:

@@ -95,8 +95,7 @@ class _PairedMatches(NamedTuple):
 
 
 def pair_fields(recipe: Recipe, inventory: Inventory, skip_unpaired: bool) -> Pairing | None:
-    """Pair the fields' matches. Return None if the fields are plain variables of each file, so that nothing needs
-    pairing.
+    """Pair the fields' matches. Return None if the fields are plain variables of each file, and need no pairing.
 
     A match without a partner raises ``NoPartner``, unless ``skip_unpaired`` is set.
     """
@@ -119,11 +118,7 @@ def pair_fields(recipe: Recipe, inventory: Inventory, skip_unpaired: bool) -> Pa
     joined = _joined_by_time(options, matches, joined, recipe, inventory) or joined
     leads = joined.leads or [lead] * len(joined.rows)
     if joined.unpaired and not (skip_unpaired and joined.rows):
-        split_of = _projection(options[lead], [SPLIT] if SPLIT in placeholders else [])
-        keeps_splits = set(map(split_of, matches[lead])) == {split_of(row[lead]) for row in joined.rows}
-        raise _no_partner(
-            joined.unpaired, bool(joined.rows), keeps_splits and 2 * len(joined.rows) > len(matches[lead])
-        )
+        raise _no_partner(joined.unpaired, bool(joined.rows), _are_few_unpaired(joined, options, matches, lead))
 
     files = {row[own].file.source.name: row[own].file for row, own in zip(joined.rows, leads)}
     used = {match.file.source.name for row in joined.rows for match in row.values()}
@@ -149,10 +144,17 @@ def pair_fields(recipe: Recipe, inventory: Inventory, skip_unpaired: bool) -> Pa
     )
 
 
+def _are_few_unpaired(
+    joined: _PairedMatches, options: Sequence[FieldOption], matches: Sequence[list[VariableMatch]], lead: int
+) -> bool:
+    """Whether most of the lead's matches have their partners, and some of those are in every split."""
+    split_of = _projection(options[lead], [SPLIT] if SPLIT in options[lead].keys else [])
+    keeps_splits = set(map(split_of, matches[lead])) == {split_of(row[lead]) for row in joined.rows}
+    return keeps_splits and 2 * len(joined.rows) > len(matches[lead])
+
+
 def _lead_of(options: Sequence[FieldOption]) -> int:
-    """Return the position of the lead, which is the field with the most placeholders among those
-    that are not optional.
-    """
+    """Return the position of the lead: the field with the most placeholders, among those that are not optional."""
     if options[0].optional:
         raise UsageError(f"The first field, {options[0].field}, says what the samples are, so it cannot end in '?'.")
     counts = [(not option.optional, len(_pairing_keys(option, options))) for option in options]

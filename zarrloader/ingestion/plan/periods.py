@@ -79,19 +79,11 @@ def pair_by_time(
 
     ``unpaired`` is the number of files that their names have left without a partner.
     """
-    main = next((own[0].variable for own in matches if _time_of(own[0].variable)), None) if all(matches) else None
-    if main is None or recipe.folds or recipe.axes.get(MAIN, main.axis) != main.axis:
+    if not _samples_run_along_time(matches, recipe) or not (divided := _timed_and_shared(matches, recipe)):
         return None
-    shared, timed = Matches(), list[list[Matches]]()
-    for numbers in grouped(range(len(matches)), lambda n: tuple(each.file.source.url for each in matches[n])).values():
-        files = [dict(zip(numbers, own)) for own in zip(*(matches[number] for number in numbers))]
-        if all(map(_coordinate_of, files)) and all(_has_usual_axis(each, recipe) for each in files[0].values()):
-            timed.append(files)
-        elif len(files) == 1 and not _coordinate_of(files[0]):
-            shared |= files[0]
-        else:
-            return None
+    timed, shared = divided
     coordinates = [[each for file in own if (each := _coordinate_of(file))] for own in timed]
+    # Files are finer if they have at most half as many times as another field's, as days have beside months.
     longest = [max(each.data.shape[0] for each in own) for own in coordinates]
     are_finer = [2 * length <= max(longest) for length in longest]
     differ_in_length = any(are_finer) and len(set(map(len, timed))) > 1
@@ -109,6 +101,31 @@ def pair_by_time(
             raise
         return None
     return paired if differ_in_length or len(paired.unpaired) < unpaired else None
+
+
+def _samples_run_along_time(matches: Sequence[list[VariableMatch]], recipe: Recipe) -> bool:
+    """Whether every field has files, one of them has a time axis, and no option names another sample axis."""
+    main = next((own[0].variable for own in matches if _time_of(own[0].variable)), None) if all(matches) else None
+    return main is not None and not recipe.folds and recipe.axes.get(MAIN, main.axis) == main.axis
+
+
+def _timed_and_shared(
+    matches: Sequence[list[VariableMatch]], recipe: Recipe
+) -> tuple[list[list[Matches]], Matches] | None:
+    """Divide the fields into those whose files run along a time, and those with one file that serves all times.
+
+    Timed fields that lie in the same files share one list of those files. Return None if a field is of neither kind.
+    """
+    shared, timed = Matches(), list[list[Matches]]()
+    for numbers in grouped(range(len(matches)), lambda n: tuple(each.file.source.url for each in matches[n])).values():
+        files = [dict(zip(numbers, own)) for own in zip(*(matches[number] for number in numbers))]
+        if all(map(_coordinate_of, files)) and all(_has_usual_axis(each, recipe) for each in files[0].values()):
+            timed.append(files)
+        elif len(files) == 1 and not _coordinate_of(files[0]):
+            shared |= files[0]
+        else:
+            return None
+    return timed, shared
 
 
 def _time_of(variable: Variable) -> Dimension | None:
