@@ -165,7 +165,15 @@ def test_an_append_may_add_a_spelling_that_no_stored_row_has():
 
 
 @pytest.mark.parametrize(
-    "options", [{"footer": 1}, {"header": 2}, {"encoding": "cp1250"}, {"fields": {"v": "w"}}, {"dtype": {"v": "text"}}]
+    "options",
+    [
+        {"footer": 1},
+        {"header": 2},
+        {"encoding": "cp1250"},
+        {"decimal": "comma"},
+        {"fields": {"v": "w"}},
+        {"dtype": {"v": "text"}},
+    ],
 )
 def test_other_options_without_a_new_file_are_refused(options):
     save(a="v,w\n1.5,2\n3,4\n")

@@ -60,7 +60,7 @@ def _not_in(recipes: Collection[Recipe], asked: Recipe) -> Recipe:
     """Return the options for reading values that are asked for, and that none of the earlier recipes has."""
     single: dict[str, Any] = {
         option: getattr(asked, option)
-        for option in ("encoding", "header", "footer", "raw")
+        for option in ("encoding", "header", "footer", "decimal", "raw")
         if all(getattr(each, option) != getattr(asked, option) for each in recipes)
     }
     fields = {(name, where.removesuffix("?")) for each in recipes for name, where in each.written_fields.items()}
